@@ -1,0 +1,1 @@
+"""Run dbt from Airflow, and get right lineage in any OpenLineage catalog."""

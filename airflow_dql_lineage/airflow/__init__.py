@@ -1,0 +1,1 @@
+"""Everything that imports Airflow: operators, extractor, settings and provider info."""

@@ -1,0 +1,1 @@
+"""The `dql-lineage` command."""

@@ -1,0 +1,1 @@
+"""Running dbt: configs, environments, the child process and the driver inside it."""

@@ -1,0 +1,1 @@
+"""dbt artifacts to lineage, dataset names, and lineage to events."""
