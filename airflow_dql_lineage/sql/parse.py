@@ -1,0 +1,95 @@
+"""Parse SQL within stated limits."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from sqlglot import exp
+from sqlglot.tokenizer_core import Token, TokenType
+
+from airflow_dql_lineage.sql.dialects import Rules, rules_for
+from airflow_dql_lineage.sql.guard import guarded
+from airflow_dql_lineage.sql.model import SqlError, TableName
+from airflow_dql_lineage.sql.tables import References, table_name
+
+MAX_CHARACTERS = 4_000_000
+MAX_NESTING = 100
+
+_OPENERS = {TokenType.L_PAREN, TokenType.L_BRACKET, TokenType.L_BRACE, TokenType.CASE}
+_CLOSERS = {TokenType.R_PAREN, TokenType.R_BRACKET, TokenType.R_BRACE, TokenType.END}
+_PREFIXES = {TokenType.NOT, TokenType.DASH, TokenType.PLUS, TokenType.TILDE}
+
+
+@dataclass(frozen=True, eq=False)
+class Query:
+    """Parsed SQL: one statement, or a script."""
+
+    tables: tuple[TableName, ...]
+    """The physical tables read, each once, in the order of the text."""
+    files: tuple[str, ...] = field(repr=False)
+    """The literal paths and URLs read."""
+    written: tuple[TableName, ...]
+    """The targets of INSERT, CREATE, MERGE, UPDATE and DELETE."""
+    comments: tuple[str, ...] = field(repr=False)
+    statements: tuple[exp.Expr, ...] = field(repr=False)
+    references: References = field(repr=False)
+    rules: Rules = field(repr=False)
+
+
+def parse_query(sql: str, dialect: str | None) -> Query:
+    """Parse SQL in a sqlglot dialect (None for generic SQL), or raise SqlError."""
+    if len(sql) > MAX_CHARACTERS:
+        raise SqlError(f"the SQL has {len(sql):,} characters, and the limit is {MAX_CHARACTERS:,}")
+    rules = rules_for(dialect)
+    sql = sql.removeprefix("\ufeff")
+    with guarded():
+        tokens = rules.grammar.tokenize(sql)
+        _check_nesting(tokens)
+        comments = tuple(comment for token in tokens for comment in token.comments)
+        statements = _statements(rules.grammar.parser().parse(tokens, sql))
+        references = References(statements, rules)
+    return Query(
+        tables=tuple(dict.fromkeys(references.read)),
+        files=tuple(dict.fromkeys(references.files)),
+        written=tuple(dict.fromkeys(references.written)),
+        comments=comments,
+        statements=statements,
+        references=references,
+        rules=rules,
+    )
+
+
+def parse_table_name(text: str, dialect: str | None) -> TableName | None:
+    """Read a name such as dbt's `relation_name`. A file, a function or anything else gives None."""
+    try:
+        query = parse_query(f"select 1 from {text}", dialect)
+        with guarded():
+            item = query.statements[0].args["from_"].this
+            return None if item.alias.lower() not in item.name.lower() else table_name(item, query.rules)
+    except SqlError:
+        return None
+
+
+def _check_nesting(tokens: Sequence[Token]) -> None:
+    """Refuse deep nesting before parsing: the compiled parser would overflow the stack and end the process."""
+    depth = prefixes = 0
+    for token in tokens:
+        kind = token.token_type
+        prefixes = prefixes + 1 if kind in _PREFIXES else 0
+        if kind in _OPENERS:
+            depth += 1
+        elif kind in _CLOSERS and depth:
+            depth -= 1
+        if depth + prefixes > MAX_NESTING:
+            raise SqlError(f"the SQL is nested more than {MAX_NESTING} levels deep at line {token.line}")
+
+
+def _statements(parsed: Sequence[exp.Expr | None]) -> tuple[exp.Expr, ...]:
+    statements = tuple(node for node in parsed if node is not None and not isinstance(node, exp.Semicolon))
+    if not statements:
+        raise SqlError("the SQL is empty")
+    # sqlglot accepts a bare expression, and keeps a statement that it does not know as text.
+    if isinstance(statements[-1], exp.Command | exp.Condition | exp.Alias):
+        raise SqlError("the SQL could not be parsed: it is not a known kind of statement")
+    return statements

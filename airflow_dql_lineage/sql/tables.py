@@ -1,0 +1,216 @@
+"""Tell what each name in a FROM clause is: a table, a CTE, a file, or none of them."""
+
+from __future__ import annotations
+
+import re
+from collections import ChainMap
+from collections.abc import Iterator, Sequence
+from math import inf
+
+from sqlglot import exp
+
+from airflow_dql_lineage.sql.dialects import Rules
+from airflow_dql_lineage.sql.model import TableName
+
+Ctes = ChainMap[str, exp.CTE]
+
+_DATA_FILE = re.compile(r"(?i)(\.(parquet|csv|tsv|json|jsonl|ndjson|xlsx|avro)(\.(gz|zst))?(\?.*)?$|://)")
+_FILE_READER = re.compile(r"read_\w+|(parquet|delta|iceberg)_scan|st_read")
+_SPARK_FORMATS = {"parquet", "csv", "json", "orc", "avro", "text", "delta", "binaryfile", "xml"}
+_RECURSIVE_WITHOUT_KEYWORD = {"tsql", "fabric", "oracle", "snowflake", "sqlite"}
+_FORWARD_CTES = {"postgres", "bigquery", "sqlite"}
+_PATHS_IN_FROM = {"bigquery", "redshift"}
+_HAS_DUAL = {"oracle", "mysql", "snowflake"}
+_WRITES = (exp.Insert, exp.Create, exp.Merge, exp.Update, exp.Delete, exp.Into)
+# Clauses that mention a table without reading it.
+_NOT_READS = (exp.Lock, exp.Hint, exp.Reference, exp.Drop, exp.Use, exp.UserDefinedFunction, exp.Properties)
+
+
+def name_parts(table: exp.Expr, rules: Rules) -> list[exp.Expr]:
+    """List the identifiers of a table's name; none if it is a function, a stage or a variable."""
+    this = table.this
+    if rules.name == "snowflake" and (text := _name_in_string(table)):
+        return list(exp.to_table(text, dialect=rules.grammar).parts)
+    if not isinstance(table, exp.Table) or not isinstance(this, exp.Identifier | exp.Dot):
+        return []
+    parts = list(table.parts)
+    return parts if all(isinstance(part, exp.Identifier) for part in parts) else []
+
+
+def _name_in_string(table: exp.Expr) -> str | None:
+    """Read Snowflake's `identifier('a.b')` and `table('a.b')`."""
+    holder = table if isinstance(table, exp.TableFromRows) else table.this
+    if isinstance(holder, exp.TableFromRows | exp.DynamicIdentifier) and holder.this.is_string:
+        return str(holder.this.name)
+    return None
+
+
+def table_name(table: exp.Expr, rules: Rules) -> TableName | None:
+    """Name the table that a node spells, without regard to CTEs."""
+    parts = name_parts(table, rules)
+    if not parts or file_paths(table, rules):
+        return None
+    *path, name = (rules.stored(part) for part in parts)
+    if parts[-1].args.get("temporary") or parts[-1].args.get("global_"):
+        name = ("##" if parts[-1].args.get("global_") else "#") + name
+    if len(path) == 1 and table.args.get("catalog"):  # T-SQL's database..table
+        return TableName(path[0], None, name)
+    if len(path) > 2 and rules.name == "dremio":  # A source, then folders.
+        return TableName(path[0], ".".join(path[1:]), name)
+    return TableName(".".join(path[:-1]) or None, path[-1] if path else None, name)
+
+
+def function_name(function: exp.Expr) -> str:
+    """Give a function's name in lower case; sqlglot's own name for it, if it has one."""
+    if isinstance(function, exp.Anonymous | exp.AnonymousAggFunc):
+        return function.name.lower()
+    return function.sql_name().lower() if isinstance(function, exp.Func) else ""
+
+
+def file_paths(table: exp.Expr, rules: Rules) -> list[str]:
+    """List the literal paths that a FROM item reads."""
+    this = table.this
+    if isinstance(this, exp.Func) and _FILE_READER.fullmatch(function_name(this)):
+        first = next(iter(this.expressions), None) if isinstance(this, exp.Anonymous | exp.ReadParquet) else this.this
+        paths = first.expressions if isinstance(first, exp.Array) else [first]
+        return [path.name for path in paths if isinstance(path, exp.Literal) and path.is_string]
+    if not isinstance(this, exp.Identifier) or not this.quoted:
+        return []
+    if rules.name in ("duckdb", "") and not table.text("db") and _DATA_FILE.search(this.name):
+        return [this.name]
+    if rules.name in ("spark", "databricks") and table.text("db").lower() in _SPARK_FORMATS and "/" in this.name:
+        return [this.name]
+    return []
+
+
+def from_items(node: exp.Expr) -> Iterator[exp.Expr]:
+    """Yield the items of a query's FROM clause, with joins flattened."""
+    clause = node.args.get("from_")
+    for holder in [*([clause] if clause else []), *(node.args.get("joins") or [])]:
+        yield holder.this
+        if isinstance(holder.this, exp.Table):
+            yield from from_items(holder.this)
+
+
+def first_branch(query: exp.Expr) -> exp.Expr:
+    """Find the leftmost branch of a set operation."""
+    while isinstance(query, exp.SetOperation | exp.Subquery):
+        query = query.this
+    return query
+
+
+class References:
+    """What every table node of some statements refers to. Nodes are keyed by identity."""
+
+    def __init__(self, statements: Sequence[exp.Expr], rules: Rules) -> None:
+        self._rules = rules
+        self.tables: dict[int, TableName] = {}
+        self.ctes: dict[int, exp.CTE] = {}
+        self.paths: set[int] = set()
+        """Items such as `o.lines` in `from orders o, o.lines`, which unnest a column."""
+        self.written: list[TableName] = []
+        self.files: list[str] = []
+        self._reads: list[tuple[float, TableName]] = []
+        self._targets: set[int] = set()
+        self._anchors: set[int] = set()
+        for statement in statements:
+            self._walk(statement)
+
+    @property
+    def read(self) -> list[TableName]:
+        """The tables read, in the order of the text."""
+        return [name for _, name in sorted(self._reads, key=lambda read: read[0])]
+
+    def _walk(self, statement: exp.Expr) -> None:
+        # A loop, since unions and chains of operators are as deep as they are long.
+        pending: list[tuple[exp.Expr, Ctes]] = [(statement, ChainMap())]
+        while pending:
+            node, ctes = pending.pop()
+            if id(node) in self._anchors:
+                ctes = ctes.parents
+            if clause := node.args.get("with_"):
+                ctes = self._enter(clause, ctes, pending)
+            if isinstance(node, _WRITES):
+                self._note_targets(node)
+            elif isinstance(node, exp.Table | exp.TableFromRows):
+                self._note_table(node, ctes)
+            for child in node.iter_expressions(reverse=True):
+                if child is not clause and not isinstance(child, (exp.Identifier, exp.Column, *_NOT_READS)):
+                    pending.append((child, ctes))
+
+    def _enter(self, clause: exp.Expr, outer: Ctes, pending: list[tuple[exp.Expr, Ctes]]) -> Ctes:
+        """Queue the bodies of a WITH clause, each with the CTEs that it can see."""
+        rules = self._rules
+        recursive = clause.args.get("recursive") or rules.name in _RECURSIVE_WITHOUT_KEYWORD
+        named = [(rules.key_of(cte.args["alias"].this), cte) for cte in clause.expressions]
+        visible = dict(named) if recursive and rules.name in _FORWARD_CTES else {}
+        bodies = []
+        for key, cte in named:
+            ctes = outer.new_child({name: other for name, other in visible.items() if other is not cte})
+            if recursive and isinstance(cte.this.unnest(), exp.SetOperation):
+                ctes = ctes.new_child({key: cte})
+                self._anchors.add(id(first_branch(cte.this)))  # There the name still means a table.
+            bodies.append((cte.this, ctes))
+            if not cte.args.get("scalar"):
+                visible[key] = cte
+        pending.extend(reversed(bodies))
+        return outer.new_child(visible)
+
+    def _note_targets(self, statement: exp.Expr) -> None:
+        if isinstance(statement, exp.Create) and statement.kind not in ("TABLE", "VIEW"):
+            self._targets.update(id(table) for table in statement.this.find_all(exp.Table))
+            return
+        for target in statement.args.get("tables") or [statement.this]:
+            table = target.this if isinstance(target, exp.Schema) else target
+            if isinstance(table, exp.Table):
+                aliased = self._aliased_target(statement, table)
+                self._targets.update((id(table), id(aliased)))
+                if name := table_name(aliased, self._rules):
+                    self.written.append(name)
+                    self.tables[id(aliased)] = name
+
+    def _aliased_target(self, statement: exp.Expr, target: exp.Table) -> exp.Expr:
+        """Find `t` in `update x ... from t as x` and `delete x from t as x`."""
+        if target.db or not isinstance(statement, exp.Update | exp.Delete):
+            return target
+        items = [*from_items(statement), statement.this, *from_items(statement.this)]
+        return next((item for item in items if item.alias.lower() == target.name.lower()), target)
+
+    def _note_table(self, table: exp.Expr, ctes: Ctes) -> None:
+        if id(table) in self._targets:
+            return
+        rules = self._rules
+        parts = name_parts(table, rules)
+        if len(parts) == 1 and (cte := ctes.get(rules.key_of(parts[0]))):
+            self.ctes[id(table)] = cte
+        elif len(parts) > 1 and rules.name in _PATHS_IN_FROM and _is_path(table, parts[0].name.lower()):
+            self.paths.add(id(table))
+        elif (name := table_name(table, rules)) is None:
+            self.files += file_paths(table, rules)
+        elif not is_dual(name, rules) and not _is_array_join(table):
+            self.tables[id(table)] = name
+            self._reads.append((min(node.meta.get("start", inf) for node in table.this.walk()), name))
+
+
+def is_dual(name: TableName, rules: Rules) -> bool:
+    """Tell whether a name is the built-in table of one row."""
+    return rules.name in _HAS_DUAL and name.name.lower() == "dual" and name.schema in (None, "SYS")
+
+
+def _is_array_join(table: exp.Expr) -> bool:
+    return isinstance(table.parent, exp.Join) and table.parent.kind == "ARRAY"
+
+
+def _is_path(table: exp.Expr, head: str) -> bool:
+    """Tell whether a dotted name starts with an earlier FROM item, of its own query or an enclosing one."""
+    inside = set()
+    node: exp.Expr | None = table
+    while node is not None and not isinstance(node, exp.CTE):
+        inside.add(id(node))
+        for item in from_items(node) if isinstance(node, exp.Select) else ():
+            if id(item) in inside:
+                break
+            if head in (item.alias_or_name.lower(), *(name.lower() for name in item.alias_column_names)):
+                return True
+        node = node.parent
+    return False
