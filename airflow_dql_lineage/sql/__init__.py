@@ -2,6 +2,7 @@
 
 from airflow_dql_lineage.sql.model import Column, ColumnTrace, Origin, SqlError, TableName, Transformation
 from airflow_dql_lineage.sql.parse import Query, parse_query, parse_table_name
+from airflow_dql_lineage.sql.trace import infer_columns, trace_columns
 
 __all__ = [
     "Column",
@@ -11,6 +12,8 @@ __all__ = [
     "SqlError",
     "TableName",
     "Transformation",
+    "infer_columns",
     "parse_query",
     "parse_table_name",
+    "trace_columns",
 ]

@@ -35,6 +35,8 @@ class Query:
     statements: tuple[exp.Expr, ...] = field(repr=False)
     references: References = field(repr=False)
     rules: Rules = field(repr=False)
+    memo: dict[str, object] = field(repr=False, default_factory=dict)
+    """The last walk, which tracing and inference share."""
 
 
 def parse_query(sql: str, dialect: str | None) -> Query:

@@ -112,6 +112,7 @@ class References:
         self.files: list[str] = []
         self._reads: list[tuple[float, TableName]] = []
         self._targets: set[int] = set()
+        self._may_recurse: set[int] = set()
         self._anchors: set[int] = set()
         for statement in statements:
             self._walk(statement)
@@ -120,6 +121,11 @@ class References:
     def read(self) -> list[TableName]:
         """The tables read, in the order of the text."""
         return [name for _, name in sorted(self._reads, key=lambda read: read[0])]
+
+    def is_recursive(self, cte: exp.CTE) -> bool:
+        """Tell whether a CTE reads itself."""
+        tables = cte.find_all(exp.Table) if id(cte) in self._may_recurse else ()
+        return any(self.ctes.get(id(table)) is cte for table in tables)
 
     def _walk(self, statement: exp.Expr) -> None:
         # A loop, since unions and chains of operators are as deep as they are long.
@@ -149,6 +155,7 @@ class References:
             ctes = outer.new_child({name: other for name, other in visible.items() if other is not cte})
             if recursive and isinstance(cte.this.unnest(), exp.SetOperation):
                 ctes = ctes.new_child({key: cte})
+                self._may_recurse.add(id(cte))
                 self._anchors.add(id(first_branch(cte.this)))  # There the name still means a table.
             bodies.append((cte.this, ctes))
             if not cte.args.get("scalar"):

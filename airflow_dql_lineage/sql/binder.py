@@ -1,0 +1,191 @@
+"""One walk over a query, from its tables up to its result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from sqlglot import exp
+
+from airflow_dql_lineage.sql.expressions import evaluate
+from airflow_dql_lineage.sql.from_clause import FromClause, alias_columns
+from airflow_dql_lineage.sql.guard import describe
+from airflow_dql_lineage.sql.model import Column, SqlError, TableName
+from airflow_dql_lineage.sql.parse import Query
+from airflow_dql_lineage.sql.pivots import matched, pivoted
+from airflow_dql_lineage.sql.projections import project
+from airflow_dql_lineage.sql.row_keys import implicit_group_keys, row_keys
+from airflow_dql_lineage.sql.scope import Context, Scope, Source
+from airflow_dql_lineage.sql.set_operations import Branches
+from airflow_dql_lineage.sql.table_functions import values_fields
+from airflow_dql_lineage.sql.tables import file_paths, first_branch, is_dual, table_name
+from airflow_dql_lineage.sql.values import Field, Relation, Role, Value, unknown_columns, with_distinct_names
+
+_LATERAL_ALIASES = {"", "duckdb", "snowflake", "redshift", "spark", "databricks", "dremio", "teradata"}
+
+
+class Binder:
+    """Traces the queries of one statement against one set of schemas."""
+
+    def __init__(self, query: Query, schemas: Mapping[TableName, Sequence[Column]]) -> None:
+        self.inputs: list[tuple[TableName, str]] = []
+        """The input columns, by the numbers that edges use."""
+        self.context = Context(query.rules, self.bind)
+        self._rules = query.rules
+        self._references = query.references
+        self._schemas = schemas
+        self._tables: dict[TableName, Relation] = {}
+        self._ctes: dict[int, Relation] = {}
+
+    def bind(self, node: exp.Expr, outer: Scope | None) -> Relation:
+        """Trace a query."""
+        outer = self.bind_ctes(node, outer)
+        if isinstance(node, exp.Select):
+            return self._select(node, outer)
+        if isinstance(node, exp.SetOperation):
+            return self._sorted(node, self._set_operation(node, outer))
+        if isinstance(node, exp.Subquery):
+            return self._sorted(node, self.bind(node.this, outer))
+        clause = self.from_clause(outer)
+        if isinstance(node, exp.Values):
+            return Relation(values_fields(node, clause.scope)).renamed(alias_columns(node, clause.scope))
+        if isinstance(node, exp.Pivot):
+            clause.add(node.this)
+            relation = pivoted(node, clause.scope)
+            return Relation(relation.fields, relation.keys | clause.keys)
+        if isinstance(node, exp.Table):
+            clause.add(node)
+            return Relation([field for _, field in clause.scope.columns], frozenset(clause.keys))
+        raise SqlError("the SQL holds a kind of query that is not traced")
+
+    def from_clause(self, outer: Scope | None) -> FromClause:
+        return FromClause(Scope(self.context, outer), self._lookup)
+
+    def bind_ctes(self, node: exp.Expr, outer: Scope | None) -> Scope | None:
+        """Trace a node's CTEs in order, so that a long chain of them needs no deep recursion."""
+        clause = node.args.get("with_")
+        for cte in clause.expressions if clause else ():
+            if not cte.args.get("scalar"):
+                self._bind_cte(cte, outer)
+            elif isinstance(cte.this, exp.Query):  # ClickHouse's `with (select ...) as name`
+                outer = outer or Scope(self.context, None)
+                outer = outer.with_locals({cte.alias: evaluate(cte.this, outer)})
+        return outer
+
+    def _bind_cte(self, cte: exp.CTE, outer: Scope | None) -> Relation:
+        names = alias_columns(cte, Scope(self.context, None))
+        self._ctes[id(cte)] = Relation([unknown_columns("it comes from CTEs that read each other")])
+        try:
+            if self._references.is_recursive(cte):
+                relation = self._fixed_point(cte, names, outer)
+            else:
+                relation = self.bind(cte.this, outer).renamed(names)
+        except Exception as error:  # noqa: BLE001 - an unforeseen shape must not cost columns that come from elsewhere
+            relation = Relation([unknown_columns(describe(error))])
+        if self._rules.name == "duckdb":
+            relation = Relation(with_distinct_names(relation.fields), relation.keys)
+        self._ctes[id(cte)] = relation
+        return relation
+
+    def _fixed_point(self, cte: exp.CTE, names: list[str], outer: Scope | None) -> Relation:
+        """Feed a recursive CTE to itself until no column gains an origin, since each round may move values across."""
+        relation = self.bind(first_branch(cte.this), self.bind_ctes(cte.this, outer)).renamed(names)
+        types = [field.value for field in relation.fields]
+        seen = set()
+        while (state := tuple((field.value.edges, field.value.gap) for field in relation.fields)) not in seen:
+            seen.add(state)
+            self._ctes[id(cte)] = relation
+            relation = self.bind(cte.this, outer).renamed(names)
+            for field, anchor in zip(relation.fields, types, strict=False):
+                field.value = Value(field.value.edges, field.value.gap, anchor.typed)
+        return relation
+
+    def _lookup(self, item: exp.Expr) -> Relation | None:
+        if cte := self._references.ctes.get(id(item)):
+            return self._ctes.get(id(cte)) or self._bind_cte(cte, None)
+        if name := self._references.tables.get(id(item)):
+            if name not in self._tables:
+                self._tables[name] = self._table(name)
+            return self._tables[name]
+        if not isinstance(item, exp.Table) or id(item) in self._references.paths:
+            return None
+        if file_paths(item, self._rules) or isinstance(item.this, exp.Var | exp.Literal):
+            return Relation([unknown_columns("it comes from a file")])
+        return Relation([]) if (name := table_name(item, self._rules)) and is_dual(name, self._rules) else None
+
+    def _table(self, name: TableName) -> Relation:
+        columns = self._schemas.get(name)
+        if not columns:
+            return Relation([unknown_columns("it reads a table whose columns are unknown")])
+        names = {column.name for column in columns}
+        fields = []
+        for column in columns:
+            # BigQuery's catalog also lists each field of a struct, as `column.field`.
+            if self._rules.name != "bigquery" or "." not in column.name or column.name.split(".")[0] not in names:
+                edge = (len(self.inputs), Role.IDENTITY, False)
+                self.inputs.append((name, column.name))
+                fields.append(Field(column.name, Value(frozenset((edge,)), typed=column.type)))
+        return Relation(fields)
+
+    def _set_operation(self, node: exp.SetOperation, outer: Scope | None) -> Relation:
+        chain = [node]
+        while isinstance(left := chain[-1].this, exp.SetOperation) and not left.args.get("with_"):
+            chain.append(left)
+        branches = Branches(self.bind(left, outer), self._rules)
+        for operation in reversed(chain):
+            branches.add(operation, self.bind(operation.expression, outer))
+        return branches.result()
+
+    def _sorted(self, node: exp.Expr, relation: Relation) -> Relation:
+        """Apply an ORDER BY that follows a union or a bracketed query."""
+        if not node.args.get("order"):
+            return relation
+        scope = Scope(self.context, None)
+        scope.add(Source((), relation.fields, self._rules))
+        return Relation(relation.fields, relation.keys | row_keys(node, relation.fields, scope))
+
+    def _select(self, select: exp.Select, outer: Scope | None) -> Relation:
+        clause = self.from_clause(outer)
+        if first := select.args.get("from_"):
+            clause.add(first.this)
+        clause.add_joins(select)
+        if match := select.args.get("match"):
+            clause.replace_all(match, matched(match, clause.scope))
+        scope = clause.scope
+        scope.windows = {window.name.lower(): window for window in select.args.get("windows") or ()}
+        if self._rules.name == "clickhouse":
+            scope.overrides = {name: _on_demand(node, scope) for name, node in _definitions(select)}
+        fields: list[Field] = []
+        for item in select.expressions:
+            made = project(item, scope)
+            clause.keys |= implicit_group_keys(select, item, made)
+            fields += [field for field in made if not field.hidden]
+            if self._rules.name in _LATERAL_ALIASES and isinstance(item, exp.Alias):
+                scope.aliases.update({self._rules.key(field.name): field.value for field in made})
+        keys = row_keys(select, fields, scope) | clause.keys
+        if excluded := {self._rules.key(name.name) for name in select.args.get("exclude") or ()}:  # Redshift
+            fields = [field for field in fields if self._rules.key(field.name) not in excluded]
+        return Relation(fields, keys)
+
+
+def _definitions(select: exp.Select) -> Iterator[tuple[str, exp.Expr]]:
+    """Yield ClickHouse's aliases, which hold throughout the query wherever they are defined."""
+    for cte in select.ctes:
+        if cte.args.get("scalar") and not isinstance(cte.this, exp.Query):
+            yield cte.alias, cte.this
+    for item in select.expressions:
+        for node in item.dfs(prune=lambda inner: isinstance(inner, exp.Query | exp.Star)):
+            if isinstance(node, exp.Alias):
+                yield node.alias, node.this
+
+
+def _on_demand(node: exp.Expr, scope: Scope) -> Callable[[], Value | None]:
+    """Trace an alias once, when first needed. Inside its own definition the name is the column's."""
+    memo: list[Value | None] = []
+
+    def value() -> Value | None:
+        if not memo:
+            memo.append(None)
+            memo[0] = evaluate(node, scope)
+        return memo[0]
+
+    return value

@@ -1,0 +1,97 @@
+"""Types: the insides of structs and arrays, and the type of an expression."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import lru_cache
+
+from sqlglot import exp
+from sqlglot.errors import SqlglotError
+from sqlglot.optimizer.annotate_types import annotate_types
+
+from airflow_dql_lineage.sql.dialects import Rules, rules_for
+from airflow_dql_lineage.sql.values import NULL_TYPE, Field, Value, wildcard
+
+_MAX_TYPE_NESTING = 1_000
+
+
+@lru_cache(maxsize=1024)
+def _parse(text: str, dialect: str) -> exp.DataType | None:
+    if text.count("(") + text.count("<") > _MAX_TYPE_NESTING:
+        return None
+    try:
+        return exp.DataType.build(text, dialect=rules_for(dialect).grammar)
+    except (SqlglotError, ValueError):
+        return None
+
+
+def type_of(value: Value, rules: Rules) -> exp.DataType | None:
+    """Parse a value's type, if it is known."""
+    return _parse(text, rules.name) if (text := value.type) else None
+
+
+def is_array(value: Value, rules: Rules) -> bool:
+    return value.element is not None or bool((kind := type_of(value, rules)) and kind.is_type("array", "list"))
+
+
+def is_map(value: Value, rules: Rules) -> bool:
+    return bool((kind := type_of(value, rules)) and kind.is_type("map"))
+
+
+def element_of(value: Value, rules: Rules) -> Value:
+    """Give one item of an array."""
+    if value.element:
+        return value.element
+    kind = type_of(value, rules)
+    inner = kind.expressions if kind and kind.is_type("array", "list") else []
+    return value.derived(inner[0].sql(rules.grammar) if inner else None)
+
+
+def members_of(value: Value, rules: Rules) -> dict[str, Value] | None:
+    """Give the fields of a struct; None for anything not known to be one."""
+    if value.members:
+        return value.members
+    kind = type_of(value, rules)
+    if not kind or not kind.is_type("struct"):
+        return None
+    fields = [field for field in kind.expressions if isinstance(field, exp.ColumnDef) and field.kind]
+    return {field.name: value.derived(field.args["kind"].sql(rules.grammar)) for field in fields} or None
+
+
+def member_of(value: Value, name: str, rules: Rules) -> Value:
+    """Give one field of a struct, or of a document such as JSON."""
+    members = members_of(value, rules) or {}
+    if found := members.get(name) or next((v for key, v in members.items() if key.lower() == name.lower()), None):
+        return found
+    if value.members:
+        return Value(gap="it reads a field that its struct does not have")
+    # Spark reads a field of every item at once.
+    return member_of(value.element, name, rules).derived() if value.element else value.derived()
+
+
+def spread(value: Value, rules: Rules) -> list[Field]:
+    """Turn a struct into columns."""
+    if members := members_of(value, rules):
+        return [Field(name, member) for name, member in members.items()]
+    if value.gap is None and len({column for column, role, _ in value.edges if role.is_direct}) > 1:
+        return [wildcard(Value(gap="it comes from a struct whose fields are unknown"))]
+    return [wildcard(value.derived())]
+
+
+def infer_type(node: exp.Expr, operands: Mapping[int, Value], rules: Rules) -> str | None:
+    """Ask sqlglot for an expression's type, given the values of some of its nodes by identity."""
+    if isinstance(node, exp.Cast):
+        return node.to.sql(rules.grammar)
+    copy = node.copy()
+    for original, twin in list(zip(node.dfs(), copy.dfs(), strict=True)):
+        if operand := operands.get(id(original)):
+            stand_in = exp.column("operand")
+            stand_in.type = type_of(operand, rules) or exp.DataType.build("unknown")
+            twin.replace(stand_in)
+    try:
+        kind = annotate_types(copy, dialect=rules.grammar, overwrite_types=False).type
+    except (SqlglotError, AttributeError, TypeError, ValueError):
+        return None
+    if not kind or any(part.is_type("unknown") for part in kind.find_all(exp.DataType)):
+        return None
+    return NULL_TYPE if kind.is_type("null") else kind.sql(rules.grammar)

@@ -1,0 +1,130 @@
+"""The columns of UNNEST, FLATTEN, VALUES and other functions that return rows."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from sqlglot import exp
+
+from airflow_dql_lineage.sql.datatypes import element_of, is_map, members_of, spread
+from airflow_dql_lineage.sql.expressions import evaluate
+from airflow_dql_lineage.sql.scope import Scope
+from airflow_dql_lineage.sql.tables import function_name
+from airflow_dql_lineage.sql.values import CONSTANT, Field, Value, merge, unknown_columns, wildcard
+
+_JSON_EACH = "key value type atom id parent fullkey path"
+_COLUMNS_OF = {
+    "json_each": _JSON_EACH,
+    "json_tree": _JSON_EACH,
+    "split_to_table": "seq index value",
+    "strtok_split_to_table": "seq index value",
+    "string_split": "value",
+    "open_json": "key value type",
+    "numbers": "number",
+}
+_POSTGRES_PAIRS = re.compile(r"(jsonb?_)?each(_text)?")
+_ONE_COLUMN = re.compile(
+    r"(exploding_)?generate_(series|subscripts)|range|jsonb?_(array_elements(_text)?|object_keys|path_query)"
+    r"|regexp_(split_to_table|matches)|string_to_table"
+)
+_FIRST_VALUES_COLUMN = {"duckdb": ("col", 0), "spark": ("col", 1), "databricks": ("col", 1), "mysql": ("column_", 0)}
+
+
+def values_fields(node: exp.Values, scope: Scope) -> list[Field]:
+    """Trace a VALUES list."""
+    rows = [row.expressions if isinstance(row, exp.Tuple) else [row] for row in node.expressions]
+    prefix, first = _FIRST_VALUES_COLUMN.get(scope.rules.name, ("column", 1))
+    return [
+        Field(scope.rules.fold(f"{prefix}{number}"), merge([evaluate(cell, scope) for cell in cells]), exact=False)
+        for number, cells in enumerate(zip(*rows, strict=True), start=first)
+    ]
+
+
+def function_fields(node: exp.Expr, scope: Scope, alias: str = "") -> list[Field]:
+    """List the columns that a function returns, before any column list renames them."""
+    if isinstance(node, exp.Unnest):
+        return _unnest(node, scope, alias)
+    if isinstance(node, exp.Explode | exp.Inline):
+        return _explode(node, scope)
+    if isinstance(node, exp.Stack):
+        width = -(-len(node.expressions) // int(node.this.name))
+        cells = [evaluate(cell, scope) for cell in node.expressions]
+        return [Field(f"col{index}", merge(cells[index::width])) for index in range(width)]
+    value = evaluate(node, scope).derived()
+    name = function_name(node)
+    if _ONE_COLUMN.fullmatch(name):
+        usual = "value" if "array_elements" in name or scope.rules.name in ("tsql", "fabric") else ""
+        return _single(value, [usual, alias, *(["generate_series", "range"] if "series" in name else [name])])
+    if names := _declared_columns(node, scope) or _usual_columns(name, scope):
+        return [Field(column, value) for column in names]
+    if value.edges or value.gap or name == "generator":
+        return [wildcard(value)] if name != "generator" else []
+    return [unknown_columns("it comes from a table function whose columns are unknown")]
+
+
+def _usual_columns(function: str, scope: Scope) -> list[str]:
+    is_pair = scope.rules.name == "postgres" and _POSTGRES_PAIRS.fullmatch(function)
+    return scope.rules.fold("key value" if is_pair else _COLUMNS_OF.get(function, "")).split()
+
+
+def _declared_columns(node: exp.Expr, scope: Scope) -> list[str]:
+    """Read the column list of JSON_TABLE, OPENJSON or XMLTABLE."""
+    kinds = (exp.JSONColumnDef, exp.OpenJSONColumnDef, exp.ColumnDef)
+    nodes = node.dfs(prune=lambda inner: isinstance(inner, exp.DataType))
+    return [scope.rules.stored(inner.this) for inner in nodes if isinstance(inner, kinds) and inner.this]
+
+
+def _single(value: Value, names: Sequence[str]) -> list[Field]:
+    """Give one column that answers to several names, since engines and their versions differ."""
+    first, *others = dict.fromkeys(name for name in names if name)
+    return [Field(first, value, exact=False), *(Field(name, value, hidden=True) for name in others)]
+
+
+def _unnest(node: exp.Unnest, scope: Scope, alias: str) -> list[Field]:
+    rules = scope.rules
+    arrays = [evaluate(array, scope) for array in node.expressions]
+    if rules.name in ("trino", "presto", "athena"):
+        width = len(node.alias_column_names)
+        return [field for array in arrays for field in _trino_columns(array, width - len(arrays) + 1, scope)]
+    if len(arrays) > 1:
+        return [Field("unnest", element_of(array, rules), exact=False) for array in arrays]
+    return element_fields(arrays[0], alias, scope)
+
+
+def element_fields(array: Value, alias: str, scope: Scope) -> list[Field]:
+    """List the columns of one unnested array."""
+    item = element_of(array, scope.rules)
+    if scope.rules.name != "bigquery":
+        return _single(item, [alias, "unnest"])
+    if members_of(item, scope.rules):
+        return [*spread(item, scope.rules), Field(alias, item, hidden=True)]
+    fields = [Field(alias, item, exact=bool(alias))]
+    if not item.type and not array.element and (item.edges or item.gap):  # It may yet be a struct.
+        fields.append(Field("", spread(item, scope.rules)[0].value, hidden=True, wildcard=True))
+    return fields
+
+
+def _trino_columns(array: Value, most: int, scope: Scope) -> list[Field]:
+    """A map gives two columns and an array of rows one for each field, if the column list has room."""
+    item = element_of(array, scope.rules)
+    if is_map(array, scope.rules):
+        return [Field("key", item), Field("value", item)]
+    if most == 1 or (item.type and not members_of(item, scope.rules)):
+        return [Field("", item, exact=False)]
+    return spread(item, scope.rules)
+
+
+def _explode(node: exp.Expr, scope: Scope) -> list[Field]:
+    rules = scope.rules
+    if rules.name == "snowflake":
+        value = merge([evaluate(argument, scope) for argument in node.iter_expressions()]).derived()
+        return [Field("SEQ", CONSTANT), *(Field(name, value) for name in ("KEY", "PATH", "INDEX", "VALUE", "THIS"))]
+    array = evaluate(node.this, scope)
+    item = element_of(array, rules)
+    if isinstance(node, exp.Inline):
+        return spread(item, rules)
+    position = [Field("pos", array.derived())] if isinstance(node, exp.Posexplode) else []
+    if is_map(array, rules):
+        return [*position, Field("key", item), Field("value", item)]
+    return [*position, Field("col", item) if array.element or array.type else wildcard(item)]

@@ -1,0 +1,100 @@
+"""Column lineage, and a query's own columns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from airflow_dql_lineage.sql.binder import Binder
+from airflow_dql_lineage.sql.guard import guarded
+from airflow_dql_lineage.sql.model import Column, ColumnTrace, Origin, SqlError, TableName, Transformation
+from airflow_dql_lineage.sql.outputs import by_position, match_outputs
+from airflow_dql_lineage.sql.parse import Query
+from airflow_dql_lineage.sql.statements import bind_statement, fills_by_position, main_statement
+from airflow_dql_lineage.sql.values import NULL_TYPE, WIDTH_MISMATCH, Edges, Relation, Role, Value, with_distinct_names
+
+Schemas = Mapping[TableName, Sequence[Column]]
+
+_TRANSFORMATIONS = {
+    (role, masked): Transformation("DIRECT" if role.is_direct else "INDIRECT", role.name, masked)
+    for role in Role
+    for masked in (False, True)
+}
+
+
+@dataclass(frozen=True)
+class _Walk:
+    schemas: list[tuple[Column, ...]]
+    result: Relation
+    inputs: list[tuple[TableName, str]]
+
+
+def trace_columns(
+    query: Query, schemas: Schemas, output: Sequence[Column] | None = None, *, by_name: bool = False
+) -> ColumnTrace:
+    """Trace each output column to the input columns that it comes from.
+
+    `schemas` holds the columns of those of `query.tables` that are known. `output` is the true column list of the
+    relation written; None takes the query's own names. Set `by_name` if that relation may have other columns than
+    the query, as a snapshot does. Raises SqlError only if nothing can be traced.
+    """
+    with guarded():
+        walk = _walk(query, schemas)
+        values = _outputs(query, walk.result, output, by_name)
+        return ColumnTrace(
+            columns={name: _origins(value.edges, walk) for name, value in values.items() if not value.gap},
+            dataset=_origins(walk.result.keys, walk),
+            untraced={name: value.gap for name, value in values.items() if value.gap},
+        )
+
+
+def infer_columns(query: Query, schemas: Schemas) -> tuple[Column, ...] | None:
+    """Give the names of a query's columns, and the types that can be told; None if the names are unknown."""
+    try:
+        with guarded():
+            fields = with_distinct_names(_walk(query, schemas).result.fields)
+            if any(field.wildcard for field in fields):
+                return None
+            return tuple(Column(field.name, _type(field.value)) for field in fields)
+    except SqlError:
+        return None
+
+
+def _walk(query: Query, schemas: Schemas) -> _Walk:
+    used = [tuple(schemas.get(table, ())) for table in (*query.tables, *query.written)]
+    walk = query.memo.get("walk")
+    if not isinstance(walk, _Walk) or walk.schemas != used:
+        binder = Binder(query, schemas)
+        walk = query.memo["walk"] = _Walk(used, bind_statement(main_statement(query.statements), binder), binder.inputs)
+    return walk
+
+
+def _outputs(query: Query, result: Relation, output: Sequence[Column] | None, by_name: bool) -> dict[str, Value]:
+    statement = main_statement(query.statements)
+    if output is None:
+        if fills_by_position(statement):
+            raise SqlError("an INSERT without a column list cannot be traced without its target's columns")
+        fields = with_distinct_names(result.fields)
+        values = {field.name: field.value for field in fields if not field.wildcard}
+        if unknown := next((field for field in fields if field.wildcard), None):
+            values["*"] = Value(gap=unknown.value.gap or "the names of these columns depend on the data")
+        return values
+    names = [column.name for column in output]
+    if fills_by_position(statement):
+        placed = by_position(result.fields, names)
+        return {name: placed[name].value if name in placed else Value(gap=WIDTH_MISMATCH) for name in names}
+    return match_outputs(result.fields, names, query.rules, by_name=by_name)
+
+
+def _origins(edges: Edges, walk: _Walk) -> tuple[Origin, ...]:
+    by_column: dict[int, list[Transformation]] = {}
+    for column, role, masked in sorted(edges):
+        by_column.setdefault(column, []).append(_TRANSFORMATIONS[role, masked])
+    return tuple(Origin(*walk.inputs[column], tuple(found)) for column, found in by_column.items())
+
+
+def _type(value: Value) -> str | None:
+    try:
+        return None if value.type == NULL_TYPE else value.type
+    except RecursionError:
+        return None
