@@ -1,0 +1,154 @@
+"""Puts the outbox around the transport of the OpenLineage provider's listener.
+
+A task waits in three places: the START hook, `execute()` and the end hook. They share one `delivery_timeout`. The START
+hook is a fork and can tell nobody what it spent, so it gets half, and `execute()` counts that half as gone if it finds
+the START still waiting. The end hook inherits what `execute()` left.
+"""
+
+import logging
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from airflow.providers.common.compat.sdk import Stats
+from airflow.providers.openlineage import conf as openlineage_conf
+from airflow.providers.openlineage.plugins.adapter import OpenLineageAdapter
+from airflow.providers.openlineage.plugins.listener import get_openlineage_listener
+from openlineage.client import OpenLineageClient
+from openlineage.client.event_v2 import RunState
+from openlineage.client.transport import NoopTransport, Transport
+from openlineage.client.transport.noop import NoopConfig
+
+from airflow_dql_lineage.airflow import settings
+from airflow_dql_lineage.delivery import OutboxConfig, OutboxError, OutboxTransport, Tally, backlog
+from airflow_dql_lineage.delivery.errors import describe
+from airflow_dql_lineage.delivery.shipment import Patience, Shipment
+
+log = logging.getLogger(__name__)
+
+_HOOK_SHARE = 0.6  # Of the listener's limit, which also covers building the event and storing it.
+_patience_by_run: dict[str, Patience] = {}
+
+
+def protect_task_events() -> None:
+    """Make the event that the listener emits next go through the outbox. For use in a listener hook; never raises."""
+    try:
+        client = get_openlineage_listener().adapter.get_or_create_openlineage_client()
+        if client.transport.kind != NoopTransport.kind:
+            client.transport = _InHook(client.transport)
+    except Exception as error:  # noqa: BLE001 - a lineage fault never fails a task
+        log.error("This task's lineage event goes without the outbox: %s", describe(error))
+
+
+@contextmanager
+def delivering(task_run_id: str) -> Iterator[OpenLineageClient]:
+    """Yield the listener's client. Its `emit` only stores, threads send, and leaving the block waits for them."""
+    adapter = get_openlineage_listener().adapter
+    inherited = adapter._client
+    try:
+        client = adapter.get_or_create_openlineage_client()
+        outbox = _outbox_around(client.transport)
+    except Exception as error:  # noqa: BLE001 - a lineage fault never fails a task
+        log.error("No lineage is sent: the OpenLineage transport cannot be set up (%s)", describe(error))
+        client, outbox = OpenLineageClient(transport=NoopTransport(NoopConfig())), None
+    if outbox is None or outbox.wrapped.kind == NoopTransport.kind:
+        yield client
+        return
+    configured, shipment = client.transport, outbox.shipment(run_id=task_run_id)
+    client.transport, limit = _InExecute(shipment), math.inf
+    try:
+        shipment.start()
+        yield client
+    except BaseException as error:
+        if not isinstance(error, Exception):  # The task timed out or is being killed.
+            limit = outbox.config.delivery_timeout
+        raise
+    finally:
+        # A client made here is dropped: its threads and sockets would be of no use in the end hook's fork.
+        client.transport, adapter._client = configured, inherited
+        _finish(outbox, shipment, task_run_id, limit)
+
+
+def configured_outbox() -> OutboxTransport:
+    """The outbox around the transport that Airflow's configuration names."""
+    if openlineage_conf.is_disabled():
+        raise OutboxError("OpenLineage is off or has no transport. Set [openlineage] transport in Airflow.")
+    try:
+        return _outbox_around(OpenLineageAdapter().get_or_create_openlineage_client().transport)
+    except Exception as error:  # noqa: BLE001 - each transport has errors of its own, which quote its settings
+        raise OutboxError(f"The OpenLineage transport cannot be set up: {describe(error)}") from None
+
+
+def replay_outbox() -> None:
+    """Send the backlog from a task of its own, which fails if events are left."""
+    tally = backlog.replay(configured_outbox())
+    _report(tally)
+    if tally.backlog_waiting:
+        raise OutboxError(f"{tally.backlog_waiting} lineage events still wait: {tally.reason or 'no answer'}")
+
+
+def _outbox_around(transport: Transport) -> OutboxTransport:
+    if isinstance(transport, _InHook):
+        return transport.outbox
+    if isinstance(transport, OutboxTransport):
+        return transport
+    return OutboxTransport(OutboxConfig(transport, settings.outbox(), settings.delivery_timeout()))
+
+
+def _finish(outbox: OutboxTransport, shipment: Shipment, task_run_id: str, limit: float) -> None:
+    timeout = outbox.config.delivery_timeout
+    patience = _patience_by_run[task_run_id] = Patience(timeout if shipment.began_clear else timeout / 2)
+    try:
+        shipment.wait_for_own(patience, limit)
+    finally:
+        tally = shipment.close()
+        for route in outbox.routes:
+            route.destination.close()
+    _report(tally)
+
+
+def _report(tally: Tally) -> None:
+    stuck = tally.waiting or tally.set_aside or tally.lost
+    log.log(logging.WARNING if stuck else logging.INFO, "Lineage events: %s", tally)
+    Stats.gauge("dql_lineage.outbox.waiting", tally.waiting + tally.backlog_waiting)
+    Stats.incr("dql_lineage.outbox.delivered", tally.delivered + tally.backlog_delivered)
+    Stats.incr("dql_lineage.outbox.set_aside", tally.set_aside + tally.backlog_set_aside)
+    Stats.incr("dql_lineage.outbox.lost", tally.lost)
+
+
+class _InExecute(Transport):
+    kind = OutboxTransport.kind
+
+    def __init__(self, shipment: Shipment) -> None:
+        self._shipment = shipment
+
+    def emit(self, event: Any) -> None:
+        self._shipment.add(event)
+
+
+class _InHook(Transport):
+    """Sends the one event of a hook, and no backlog but what must go before it."""
+
+    kind = OutboxTransport.kind
+
+    def __init__(self, transport: Transport) -> None:
+        self.outbox = _outbox_around(transport)
+        self._deadline: float | None = time.monotonic() + openlineage_conf.execution_timeout() * _HOOK_SHARE
+
+    def emit(self, event: Any) -> None:
+        deadline, self._deadline = self._deadline, None
+        if deadline is None:
+            # With execute_in_thread the client outlives the hook, and other tasks' events come by.
+            self.outbox.emit(event)
+            return
+        patience = _patience_by_run.pop(event.run.runId, Patience(self.outbox.config.delivery_timeout / 2))
+        # execute() tries a START again while dbt runs, which costs nothing.
+        retry = event.eventType != RunState.START
+        tally = self.outbox.send(event, patience, deadline - time.monotonic(), backlog=False, retry=retry)
+        if not tally.delivered or tally.waiting:
+            log.warning("The task's own lineage event: %s", tally)
+
+    def close(self, timeout: float = -1) -> bool:
+        return self.outbox.close(timeout)

@@ -1,0 +1,95 @@
+"""`dql-lineage outbox`: what waits for the receiver, and sending it."""
+
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from airflow_dql_lineage.delivery.backlog import QueueStatus
+
+
+@click.group()
+def outbox() -> None:
+    """Inspect and send the events that wait for the receiver.
+
+    The outbox and the transport come from Airflow's configuration.
+    """
+
+
+@outbox.command()
+def status() -> None:
+    """Show what waits, since when, and why."""
+    from airflow_dql_lineage.airflow import settings
+    from airflow_dql_lineage.airflow.outbox import configured_outbox
+    from airflow_dql_lineage.delivery import OutboxError, backlog
+    from airflow_dql_lineage.delivery.folders import without_credentials
+
+    try:
+        transport = configured_outbox()
+    except OutboxError as error:
+        click.echo(error, err=True)
+        location, configured, queues = settings.outbox(), set(), backlog.status(settings.outbox())
+    else:
+        location, configured = transport.config.outbox, {route.name for route in transport.routes}
+        queues = backlog.status(location, transport.config.max_bytes)
+    click.echo(f"Outbox: {without_credentials(location)}")
+    if not queues:
+        click.echo("Nothing waits.")
+    for queue in queues:
+        click.echo("\n".join(["", *_lines(queue, queue.destination in configured)]))
+
+
+def _lines(queue: "QueueStatus", configured: bool) -> list[str]:
+    lines = [queue.destination]
+    if queue.waiting_since is not None:
+        since = f"{datetime.fromtimestamp(queue.waiting_since, UTC):%Y-%m-%d %H:%M:%S} UTC"
+        lines.append(f"  {queue.waiting} waiting ({queue.waiting_bytes / 1e6:.1f} MB) since {since}")
+        lines.append(f"    {_printable(queue.reason) or 'no attempt has ended yet'}")
+    if queue.set_aside:
+        lines.append(f"  {queue.set_aside} set aside; to try them again: dql-lineage outbox replay --set-aside")
+        lines += [f"    {count} x {_printable(reason)}" for reason, count in queue.set_aside_reasons.items()]
+    if not configured:
+        lines.append("  This destination is not configured. To send its events to the one that is:")
+        lines.append(f"    dql-lineage outbox replay --from {queue.destination}")
+    return lines
+
+
+def _printable(text: str) -> str:
+    return "".join(filter(str.isprintable, text))
+
+
+@outbox.command()
+@click.option(
+    "--timeout",
+    type=click.FloatRange(min=0, min_open=True),
+    default=10.0,
+    show_default=True,
+    metavar="SECONDS",
+    help="Give up after this long without an accepted event.",
+)
+@click.option("--set-aside", is_flag=True, help="Also try the events that were set aside.")
+@click.option("--from", "source", metavar="DESTINATION", help="Also send the events of a former destination.")
+@click.option("--to", "target", metavar="DESTINATION", help="Where those go, if several are configured.")
+def replay(timeout: float, set_aside: bool, source: str | None, target: str | None) -> None:
+    """Send what waits. Exits with 1 if an event is left or had to be set aside."""
+    if target and not source:
+        raise click.UsageError("--to needs --from")
+
+    from airflow_dql_lineage.airflow.outbox import configured_outbox
+    from airflow_dql_lineage.delivery import backlog
+
+    transport = configured_outbox()
+    if source:
+        backlog.redirect(transport, source, target)
+    tally = backlog.replay(transport, timeout, set_aside=set_aside)
+    click.echo(
+        f"{tally.backlog_delivered} delivered, {tally.backlog_waiting} waiting, {tally.backlog_set_aside} set aside"
+    )
+    configured = {route.name for route in transport.routes}
+    for queue in backlog.status(transport.config.outbox, transport.config.max_bytes):
+        if queue.destination not in configured:
+            click.echo("\n".join(["", *_lines(queue, configured=False)]))
+    if tally.backlog_waiting or tally.backlog_set_aside:
+        click.echo(f"Last failure: {_printable(tally.reason) or 'no answer in time'}", err=True)
+        raise click.exceptions.Exit(1)

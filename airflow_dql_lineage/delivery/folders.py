@@ -1,0 +1,221 @@
+"""The few file operations that the outbox needs, on a disk and on an object store."""
+
+import fcntl
+import os
+import re
+import secrets
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+from airflow_dql_lineage.delivery.errors import OutboxError
+
+T = TypeVar("T")
+
+STORE_TIMEOUT = 4.0  # Leaves a listener hook time to send the event that could not be stored.
+LISTING_TIMEOUT = 120.0
+STORE_REST = 60.0
+ABANDONED_AFTER = 3600.0
+
+
+class ClaimedError(Exception):
+    """Another sender is sending this event."""
+
+
+class Folder(Protocol):
+    """A name may be a relative path. A missing file raises FileNotFoundError, except in `remove`."""
+
+    def names(self) -> list[str]: ...
+
+    def read(self, name: str) -> bytes: ...
+
+    def write(self, name: str, data: bytes) -> None:
+        """Readers see the whole file or none of it."""
+
+    def sync(self, names: list[str]) -> None:
+        """Make these files outlast a power cut."""
+
+    def move(self, name: str, new_name: str) -> None: ...
+
+    def remove(self, name: str) -> None: ...
+
+    def claim(self, name: str, seconds: float) -> AbstractContextManager[bytes]:
+        """Read a file, and keep other senders off it for at least `seconds` or until the block ends."""
+
+
+def open_folder(location: str, *parts: str) -> Folder:
+    path = location.removeprefix("file://")
+    if "://" in path:
+        return RemoteFolder("/".join([location.rstrip("/"), *parts]))
+    return LocalFolder(Path(path, *parts).expanduser().absolute())
+
+
+def without_credentials(location: str) -> str:
+    return re.sub(r"://.*@", "://", location).partition("?")[0]
+
+
+class LocalFolder:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def names(self) -> list[str]:
+        try:
+            names = os.listdir(self._path)  # noqa: PTH208 - a Path for each of 100,000 names is slow
+        except FileNotFoundError:
+            return []
+        for name in names:
+            if name.endswith(".tmp"):
+                self._remove_if_abandoned(self._path / name)
+        return names
+
+    def read(self, name: str) -> bytes:
+        return (self._path / name).read_bytes()
+
+    def write(self, name: str, data: bytes) -> None:
+        draft = self._path / f"{secrets.token_hex(8)}.tmp"
+        try:
+            with open(draft, "xb", opener=self._create) as file:
+                file.write(data)
+            draft.replace(self._path / name)
+        except OSError:
+            with suppress(OSError):
+                draft.unlink()
+            raise
+
+    def sync(self, names: list[str]) -> None:
+        for name in [*names, "."]:
+            with suppress(FileNotFoundError):
+                descriptor = os.open(self._path / name, os.O_RDONLY)
+                try:
+                    os.fsync(descriptor)
+                finally:
+                    os.close(descriptor)
+
+    def move(self, name: str, new_name: str) -> None:
+        target = self._path / new_name
+        _make_private_folder(target.parent)
+        (self._path / name).replace(target)
+
+    def remove(self, name: str) -> None:
+        (self._path / name).unlink(missing_ok=True)
+
+    @contextmanager
+    def claim(self, name: str, seconds: float) -> Iterator[bytes]:
+        # The kernel drops the lock of a killed process. NFS locks only files that are open for writing.
+        path = self._path / name
+        with path.open("r+b" if os.access(path, os.W_OK) else "rb", buffering=0) as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise ClaimedError from None
+            try:
+                path.stat()  # The previous holder may have delivered it since we opened it.
+                yield file.read()
+            finally:
+                # Closing is not enough: a fork made meanwhile shares the lock.
+                fcntl.flock(file, fcntl.LOCK_UN)
+
+    def _create(self, path: str, flags: int) -> int:
+        try:
+            return os.open(path, flags, 0o600)
+        except FileNotFoundError:
+            _make_private_folder(self._path)
+            return os.open(path, flags, 0o600)
+
+    @staticmethod
+    def _remove_if_abandoned(draft: Path) -> None:
+        with suppress(OSError):
+            if draft.stat().st_mtime < time.time() - ABANDONED_AFTER:
+                draft.unlink()
+
+
+def _make_private_folder(path: Path) -> None:
+    if not path.parent.exists():
+        _make_private_folder(path.parent)
+    path.mkdir(mode=0o700, exist_ok=True)
+
+
+class RemoteFolder:
+    """Needs a store on which a write is whole and shows in the next listing, as on S3, GCS and Azure."""
+
+    def __init__(self, url: str) -> None:
+        self._url = url
+        self._silent_until = 0.0
+
+    def names(self) -> list[str]:
+        return self._call(_names, "", LISTING_TIMEOUT)
+
+    def read(self, name: str) -> bytes:
+        return self._call(lambda fs, path: bytes(fs.cat_file(path)), name)
+
+    def write(self, name: str, data: bytes) -> None:
+        self._call(lambda fs, path: fs.pipe_file(path, data), name)
+
+    def sync(self, names: list[str]) -> None:
+        """An object is durable once it is written."""
+
+    def move(self, name: str, new_name: str) -> None:
+        self.write(new_name, self.read(name))
+        self.remove(name)
+
+    def remove(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            self._call(lambda fs, path: fs.rm_file(path), name)
+
+    @contextmanager
+    def claim(self, name: str, seconds: float) -> Iterator[bytes]:
+        # Write first, then look: of two senders that do so at once, at least one sees the other.
+        claims, mine = f"claims/{name}", f"{int(time.time() + seconds)}-{secrets.token_hex(8)}"
+        self.write(f"{claims}/{mine}", b"")
+        try:
+            for other in set(self._call(_names, claims)) - {mine}:
+                expiry = other.partition("-")[0]
+                if expiry.isdigit() and int(expiry) > time.time():
+                    raise ClaimedError
+                self.remove(f"{claims}/{other}")
+            yield self.read(name)
+        finally:
+            self.remove(f"{claims}/{mine}")
+
+    def _call(self, operation: Callable[[Any, str], T], name: str, timeout: float = STORE_TIMEOUT) -> T:
+        """Run an operation with a time limit: the stores' own clients retry for minutes."""
+        if time.monotonic() >= self._silent_until:
+            fs, root = self._filesystem()
+            outcome: Future[T] = Future()
+            path = f"{root}/{name}".rstrip("/")
+            threading.Thread(target=_settle, args=(outcome, operation, fs, path), daemon=True).start()
+            deadline = time.monotonic() + timeout
+            while self._silent_until <= time.monotonic() < deadline:
+                if wait([outcome], timeout=0.1).done:
+                    return outcome.result()
+            self._silent_until = time.monotonic() + STORE_REST
+        raise OutboxError("the store does not answer")
+
+    def _filesystem(self) -> tuple[Any, str]:
+        import fsspec
+
+        try:
+            # fsspec keeps one instance for each process, so a fork gets its own connections.
+            fs, root = fsspec.core.url_to_fs(self._url, use_listings_cache=False)
+        except (ImportError, ValueError):
+            scheme = self._url.partition("://")[0]
+            raise OutboxError(f"fsspec cannot open {scheme}:// URLs; install its package, such as s3fs") from None
+        return fs, root
+
+
+def _names(fs: Any, path: str) -> list[str]:
+    try:
+        return [found.rstrip("/").rpartition("/")[2] for found in fs.ls(path, detail=False)]
+    except FileNotFoundError:
+        return []
+
+
+def _settle(outcome: Future[T], operation: Callable[[Any, str], T], fs: Any, path: str) -> None:
+    try:
+        outcome.set_result(operation(fs, path))
+    except Exception as error:  # noqa: BLE001 - raised again in the calling thread
+        outcome.set_exception(error)

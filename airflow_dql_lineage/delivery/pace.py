@@ -1,0 +1,82 @@
+"""When to try again, and when to suspect an event and not the receiver. Pure but for the clock."""
+
+import random
+import time
+from dataclasses import dataclass
+
+from airflow_dql_lineage.delivery.entry import Entry
+from airflow_dql_lineage.delivery.errors import Blame, DeliveryError
+from airflow_dql_lineage.delivery.queue import Trouble
+
+FIRST_REST = 0.02
+LONGEST_REST = 2.0
+LONGEST_RETRY_AFTER = 3600.0
+OUTAGE_AFTER = 8  # Failures in a row.
+PROBE_EVERY = 0.5
+# An event is set aside once the chance that its failures were bad luck is below this.
+BAD_LUCK = 1e-6
+LEAST_FAILURE_RATE = 0.09
+
+
+@dataclass
+class _Failures:
+    count: int = 0
+    accepted_before: int = 0
+
+
+class Pace:
+    def __init__(self) -> None:
+        self.trouble = Trouble()
+        self.resting: dict[Entry, float] = {}
+        self._failures: dict[Entry, _Failures] = {}
+        self._accepted = 0
+        self._streak = 0
+        self._next_probe = 0.0
+
+    @property
+    def outage(self) -> bool:
+        return self._streak >= OUTAGE_AFTER
+
+    def held_for(self) -> float:
+        """What is left of the receiver's Retry-After."""
+        return max(0.0, self.trouble.retry_at - time.time())
+
+    def paused_for(self) -> float:
+        return max(self.held_for(), self._next_probe - time.monotonic() if self.outage else 0.0)
+
+    def trying(self) -> None:
+        self._next_probe = time.monotonic() + PROBE_EVERY
+
+    def accepted(self) -> None:
+        self._accepted += 1
+        self._streak = 0
+
+    def failed(self, entry: Entry, error: DeliveryError) -> bool:
+        """Note a failure, and say whether the event is to blame."""
+        self.trouble.reason, self.trouble.at = str(error), time.time()
+        if error.blame is Blame.EVENT:
+            return True
+        self._streak += 1
+        if error.retry_after:
+            self.trouble.retry_at = time.time() + min(error.retry_after, LONGEST_RETRY_AFTER)
+        failures = self._failures.setdefault(entry, _Failures(accepted_before=self._accepted))
+        others_passed = self._accepted > failures.accepted_before
+        failures.count, failures.accepted_before = failures.count + 1, self._accepted
+        if error.blame is Blame.RECEIVER or not others_passed:
+            return False
+        # The more events fail, the less it means that this one did.
+        rate = max(LEAST_FAILURE_RATE, len(self._failures) / (len(self._failures) + self._accepted))
+        luck = self.trouble.luck[entry.name] = self.trouble.luck.get(entry.name, 1.0) * rate
+        return luck < BAD_LUCK
+
+    def rest(self, entry: Entry) -> None:
+        count = self._failures[entry].count if entry in self._failures else 1
+        seconds = min(LONGEST_REST, FIRST_REST * 2 ** min(count - 1, 10))
+        self.resting[entry] = time.monotonic() + seconds * random.uniform(0.7, 1.0)
+
+    def rested(self, *, everyone: bool = False) -> list[Entry]:
+        now = time.monotonic()
+        due = [entry for entry, until in self.resting.items() if everyone or until <= now]
+        for entry in due:
+            del self.resting[entry]
+        return due

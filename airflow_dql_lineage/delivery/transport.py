@@ -1,0 +1,165 @@
+"""The outbox as an OpenLineage transport that wraps another."""
+
+import logging
+import math
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+import attrs
+from openlineage.client.transport import Config, Transport, get_default_factory
+
+from airflow_dql_lineage.delivery.entry import key
+from airflow_dql_lineage.delivery.errors import OutboxError
+from airflow_dql_lineage.delivery.queue import MAX_BYTES, Queue
+from airflow_dql_lineage.delivery.routes import routes_of
+from airflow_dql_lineage.delivery.sender import OnError, Sender, Tally
+from airflow_dql_lineage.delivery.shipment import Patience, Shipment
+
+log = logging.getLogger(__name__)
+
+DELIVERY_TIMEOUT = 5.0
+LONGEST_EMIT = 6.0  # Airflow's listener kills a hook after 10 s.
+
+
+def _airflow_setting(name: str) -> str | None:
+    """Inside Airflow, follow its [dql_lineage] section, so that all events share one outbox. Never load Airflow."""
+    if sdk := sys.modules.get("airflow.providers.common.compat.sdk"):
+        return str(sdk.conf.get("dql_lineage", name, fallback=None) or "")
+    return os.environ.get(f"AIRFLOW__DQL_LINEAGE__{name.upper()}")
+
+
+def _default_outbox() -> str:
+    return _airflow_setting("outbox") or str(Path(os.environ.get("AIRFLOW_HOME", "~/airflow"), "dql_lineage", "outbox"))
+
+
+@attrs.define
+class OutboxConfig(Config):
+    transport: Transport | dict[str, Any] = attrs.field(repr=False)
+    outbox: str = attrs.field(factory=_default_outbox, converter=str, repr=False)
+    delivery_timeout: float = attrs.field(
+        factory=lambda: float(_airflow_setting("delivery_timeout") or DELIVERY_TIMEOUT), converter=float
+    )
+    max_bytes: int = attrs.field(default=MAX_BYTES, converter=int)
+    # Hears of every failed attempt and storage fault, on the thread that met it.
+    on_error: OnError | None = None
+
+    @classmethod
+    def from_dict(cls, params: dict[str, Any]) -> Self:
+        given = {name: value for name, value in params.items() if name != "type" and value not in (None, "")}
+        known = ("transport", "outbox", "delivery_timeout", "max_bytes")
+        if not isinstance(given.get("transport"), dict) or "type" not in given["transport"]:
+            raise OutboxError('OutboxTransport needs the transport to wrap: "transport": {"type": "http", "url": ...}')
+        if unknown := sorted(given.keys() - known):
+            raise OutboxError(f"OutboxTransport has no setting {', '.join(unknown)}. It has {', '.join(known)}.")
+        try:
+            return cls(**given)
+        except (TypeError, ValueError):
+            raise OutboxError("OutboxTransport's delivery_timeout and max_bytes must be numbers") from None
+
+
+class OutboxTransport(Transport):
+    """Stores each event before it is sent, and removes it once the receiver has taken it."""
+
+    kind = "outbox"
+    config_class = OutboxConfig
+
+    def __init__(self, config: OutboxConfig) -> None:
+        self.config = config
+        wrapped = config.transport
+        self.wrapped = get_default_factory().create(dict(wrapped)) if isinstance(wrapped, dict) else wrapped
+        self.routes = routes_of(self.wrapped)
+        self._patience = Patience(config.delivery_timeout)
+        self._batches: dict[tuple[int, int], Shipment] = {}  # By process and thread.
+        self._backgrounds: dict[int, Shipment] = {}  # By process: a fork has none of its parent's threads.
+
+    def emit(self, event: Any) -> None:
+        """Store an event and send it before returning, as the caller may be about to exit.
+
+        A run's START and end often come from two processes, so one call waits in vain for half of the timeout at most.
+        Once all of it is spent, calls only store, and a background thread sends until it has caught up.
+        """
+        if batch := self._batches.get((os.getpid(), threading.get_ident())):
+            batch.add(event)
+            return
+        if (background := self._backgrounds.get(os.getpid())) and background.caught_up:
+            self._close_background(0)
+            background, self._patience = None, Patience(self.config.delivery_timeout)
+        if not background and self._patience.left <= 0:
+            background = self._backgrounds[os.getpid()] = self.shipment()
+            background.start()
+        if background:
+            background.add(event)
+            return
+        share = Patience(before := min(self._patience.left, self.config.delivery_timeout / 2))
+        tally = self.send(event, share, LONGEST_EMIT)
+        stuck = tally.waiting or tally.lost
+        self._patience.left = self._patience.left - (before - share.left) if stuck else self.config.delivery_timeout
+        if tally.waiting:
+            log.warning("A lineage event waits in the outbox: %s", tally.reason or "the receiver has not taken it yet")
+
+    def send(self, event: Any, patience: Patience, limit: float, *, backlog: bool = True, retry: bool = True) -> Tally:
+        """Store one event and wait for its delivery, for `limit` seconds at most."""
+        shipment, deadline = self.shipment(backlog=backlog), time.monotonic() + limit
+        try:
+            shipment.add(event)
+            if patience.left > 0:
+                shipment.start()
+                shipment.wait_for_own(patience, deadline - time.monotonic(), retry=retry)
+        finally:
+            tally = shipment.close()
+        return tally
+
+    @contextmanager
+    def batch(self) -> Iterator[Tally]:
+        """Inside, this thread's `emit` only stores. Leaving waits for delivery and fills in the tally."""
+        shipment, tally = self.shipment(), Tally()
+        shipment.start()
+        here = (os.getpid(), threading.get_ident())
+        outer = self._batches.get(here)
+        self._batches[here] = shipment
+        try:
+            yield tally
+        finally:
+            del self._batches[here]
+            if outer:
+                self._batches[here] = outer
+            try:
+                shipment.wait_for_own(Patience(self.config.delivery_timeout))
+            finally:
+                vars(tally).update(vars(shipment.close()))
+
+    def shipment(self, *, backlog: bool = True, run_id: str | None = None) -> Shipment:
+        run = key(run_id) if run_id else None
+        return Shipment(
+            [
+                (
+                    route,
+                    Sender(self.queue(route.name), route.destination, self.config.on_error, backlog=backlog, run=run),
+                )
+                for route in self.routes
+            ]
+        )
+
+    def queue(self, name: str) -> Queue:
+        return Queue(self.config.outbox, name, self.config.max_bytes)
+
+    def close(self, timeout: float = -1) -> bool:
+        """Even without a `timeout` it does not wait for a dead receiver: what is left is safe in the outbox."""
+        caught_up = self._close_background(math.inf if timeout < 0 else timeout)
+        for route in self.routes:
+            route.destination.close()
+        return self.wrapped.close(timeout) and caught_up
+
+    def _close_background(self, limit: float) -> bool:
+        if not (background := self._backgrounds.pop(os.getpid(), None)):
+            return True
+        # The timeout is spent, so only a receiver that is plainly back is waited for.
+        background.wait_for_own(Patience(self.config.delivery_timeout / 10), limit)
+        tally = background.close()
+        return not (tally.waiting or tally.lost)
