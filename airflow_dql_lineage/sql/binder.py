@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from sqlglot import exp
 
+from airflow_dql_lineage.sql.datatypes import members_of, spread
 from airflow_dql_lineage.sql.expressions import evaluate
 from airflow_dql_lineage.sql.from_clause import FromClause, alias_columns
 from airflow_dql_lineage.sql.guard import describe
@@ -43,7 +44,7 @@ class Binder:
             return self._select(node, outer)
         if isinstance(node, exp.SetOperation):
             return self._sorted(node, self._set_operation(node, outer))
-        if isinstance(node, exp.Subquery):
+        if isinstance(node, exp.Subquery) and not (node.args.get("joins") or node.args.get("pivots")):
             return self._sorted(node, self.bind(node.this, outer))
         clause = self.from_clause(outer)
         if isinstance(node, exp.Values):
@@ -52,7 +53,7 @@ class Binder:
             clause.add(node.this)
             relation = pivoted(node, clause.scope)
             return Relation(relation.fields, relation.keys | clause.keys)
-        if isinstance(node, exp.Table):
+        if isinstance(node, exp.Table | exp.Subquery):
             clause.add(node)
             return Relation([field for _, field in clause.scope.columns], frozenset(clause.keys))
         raise SqlError("the SQL holds a kind of query that is not traced")
@@ -82,7 +83,7 @@ class Binder:
         except Exception as error:  # noqa: BLE001 - an unforeseen shape must not cost columns that come from elsewhere
             relation = Relation([unknown_columns(describe(error))])
         if self._rules.name == "duckdb":
-            relation = Relation(with_distinct_names(relation.fields), relation.keys)
+            relation = Relation(with_distinct_names(relation.fields, self._rules.key), relation.keys)
         self._ctes[id(cte)] = relation
         return relation
 
@@ -162,9 +163,15 @@ class Binder:
             if self._rules.name in _LATERAL_ALIASES and isinstance(item, exp.Alias):
                 scope.aliases.update({self._rules.key(field.name): field.value for field in made})
         keys = row_keys(select, fields, scope) | clause.keys
-        if excluded := {self._rules.key(name.name) for name in select.args.get("exclude") or ()}:  # Redshift
-            fields = [field for field in fields if self._rules.key(field.name) not in excluded]
-        return Relation(fields, keys)
+        return Relation(self._reshaped(select, fields), keys)
+
+    def _reshaped(self, select: exp.Select, fields: list[Field]) -> list[Field]:
+        """Apply Redshift's trailing EXCLUDE and BigQuery's SELECT AS VALUE."""
+        if select.args.get("kind") == "VALUE" and members_of(fields[0].value, self._rules):
+            return spread(fields[0].value, self._rules)
+        if excluded := {self._rules.key(name.name) for name in select.args.get("exclude") or ()}:
+            return [field for field in fields if self._rules.key(field.name) not in excluded]
+        return fields
 
 
 def _definitions(select: exp.Select) -> Iterator[tuple[str, exp.Expr]]:

@@ -31,11 +31,13 @@ def type_of(value: Value, rules: Rules) -> exp.DataType | None:
 
 
 def is_array(value: Value, rules: Rules) -> bool:
-    return value.element is not None or bool((kind := type_of(value, rules)) and kind.is_type("array", "list"))
+    return value.element is not None or bool(
+        (kind := type_of(value, rules)) and kind.is_type(exp.DType.ARRAY, exp.DType.LIST)
+    )
 
 
 def is_map(value: Value, rules: Rules) -> bool:
-    return bool((kind := type_of(value, rules)) and kind.is_type("map"))
+    return bool((kind := type_of(value, rules)) and kind.is_type(exp.DType.MAP))
 
 
 def element_of(value: Value, rules: Rules) -> Value:
@@ -43,7 +45,7 @@ def element_of(value: Value, rules: Rules) -> Value:
     if value.element:
         return value.element
     kind = type_of(value, rules)
-    inner = kind.expressions if kind and kind.is_type("array", "list") else []
+    inner = kind.expressions if kind and kind.is_type(exp.DType.ARRAY, exp.DType.LIST) else []
     return value.derived(inner[0].sql(rules.grammar) if inner else None)
 
 
@@ -52,7 +54,7 @@ def members_of(value: Value, rules: Rules) -> dict[str, Value] | None:
     if value.members:
         return value.members
     kind = type_of(value, rules)
-    if not kind or not kind.is_type("struct"):
+    if not kind or not kind.is_type(exp.DType.STRUCT):
         return None
     fields = [field for field in kind.expressions if isinstance(field, exp.ColumnDef) and field.kind]
     return {field.name: value.derived(field.args["kind"].sql(rules.grammar)) for field in fields} or None
@@ -63,6 +65,8 @@ def member_of(value: Value, name: str, rules: Rules) -> Value:
     members = members_of(value, rules) or {}
     if found := members.get(name) or next((v for key, v in members.items() if key.lower() == name.lower()), None):
         return found
+    if name.isdigit() and 0 < int(name) <= len(members):
+        return list(members.values())[int(name) - 1]
     if value.members:
         return Value(gap="it reads a field that its struct does not have")
     # Spark reads a field of every item at once.
@@ -85,13 +89,32 @@ def infer_type(node: exp.Expr, operands: Mapping[int, Value], rules: Rules) -> s
     copy = node.copy()
     for original, twin in list(zip(node.dfs(), copy.dfs(), strict=True)):
         if operand := operands.get(id(original)):
-            stand_in = exp.column("operand")
-            stand_in.type = type_of(operand, rules) or exp.DataType.build("unknown")
+            stand_in = exp.Column()
+            stand_in.type = type_of(operand, rules) or exp.DataType.build(exp.DType.UNKNOWN)
             twin.replace(stand_in)
     try:
         kind = annotate_types(copy, dialect=rules.grammar, overwrite_types=False).type
     except (SqlglotError, AttributeError, TypeError, ValueError):
         return None
-    if not kind or any(part.is_type("unknown") for part in kind.find_all(exp.DataType)):
+    if not kind or any(part.is_type(exp.DType.UNKNOWN) for part in kind.find_all(exp.DataType)):
         return None
-    return NULL_TYPE if kind.is_type("null") else kind.sql(rules.grammar)
+    if _is_widened(copy, kind):
+        return None
+    return NULL_TYPE if kind.is_type(exp.DType.NULL) else kind.sql(rules.grammar)
+
+
+def _is_widened(annotated: exp.Expr, kind: exp.DataType) -> bool:
+    """Each warehouse sizes sums and decimal results in its own way, and sqlglot follows none of them."""
+    if not kind.is_type(*exp.DataType.NUMERIC_TYPES) or isinstance(annotated, exp.Count):
+        return False
+    nodes = list(annotated.dfs(prune=lambda node: isinstance(node, exp.Cast | exp.Predicate | exp.Count)))
+    if any(isinstance(node, exp.Literal) and node.is_number and not node.is_int for node in nodes):
+        return True
+    if any(isinstance(node, exp.Sum | exp.Avg) and not node.this.is_type(exp.DType.DOUBLE) for node in nodes):
+        return True
+    decimals = [node.type for node in nodes if node.is_type(exp.DType.DECIMAL)]
+    is_computed = any(
+        isinstance(node, exp.Binary | exp.Round) and not isinstance(node, exp.Predicate | exp.Connector)
+        for node in nodes
+    )
+    return bool(decimals) and (is_computed or any(other != kind for other in decimals))

@@ -27,11 +27,25 @@ from airflow_dql_lineage.sql.values import (
     used_as,
 )
 
-_PSEUDO_COLUMN = re.compile(
-    r"row(num|id)|level|connect_by_is(leaf|cycle)|ora_rowscn|ctid|tableoid|[xc]m(in|ax)|_rowid_|metadata\$\w+|_metadata"
-    r"|_partition(time|date|_id)|_table_suffix|_file_name|_dbt_max_partition|_part|\$(path|file_\w+|partition|bucket)"
-    r"|(current|session|system)_\w+|user|sysdate|systimestamp|localtime(stamp)?|default"
+_KEYWORDS = re.compile(
+    r"current_(user|role|schema|catalog|database|date|time|timestamp)|(session|system)_user|localtime(stamp)?"
+    r"|sysdate|systimestamp|default"
 )
+_PSEUDO_COLUMNS = {
+    "athena": r"\$\w+",
+    "bigquery": r"_partition(time|date)|_table_suffix|_file_name|_dbt_max_partition",
+    "clickhouse": r"_part|_partition_id|_table",
+    "databricks": r"_metadata",
+    "duckdb": r"rowid|user",
+    "oracle": r"row(num|id)|level|connect_by_is(leaf|cycle)|ora_rowscn|user",
+    "postgres": r"ctid|tableoid|[xc]m(in|ax)|user",
+    "redshift": r"\$\w+|user",
+    "snowflake": r"level|metadata\$\w+",
+    "spark": r"_metadata",
+    "sqlite": r"rowid|_rowid_|oid",
+    "trino": r"\$\w+",
+}
+_TSQL_METHODS = re.compile(r"value|query|exist|nodes|tostring|st(as\w+|distance|area|length|intersects|contains)")
 _DATE_PART = re.compile(
     r"(iso)?(year|quarter|month|week|day|hour|minute|(milli|micro|nano)?second|decade|century|millennium|dow|doy)s?"
     r"|epoch\w*|dayof\w+|weekday|date|yy(yy)?|qq?|mm?|wk|ww|dd?|dw|dy|hh?|mi|n|ss?|ms|us|ns|y|w"
@@ -42,6 +56,8 @@ _LEAVES = (exp.Literal, exp.Identifier, exp.DataType, exp.Null, exp.Boolean, exp
 
 def evaluate(node: exp.Expr, scope: Scope) -> Value:
     """Find where an expression's value comes from."""
+    if isinstance(node, exp.Anonymous) and node.name.lower() in ("row", "tuple"):
+        return _tuple(node, scope)
     handler = _HANDLERS.get(type(node))
     return handler(node, scope) if handler else _computed(node, scope)
 
@@ -62,8 +78,7 @@ def _computed(root: exp.Expr, scope: Scope, skip: exp.Expr | None = None) -> Val
         masked = masked or is_hash(node)
         for child, part in operands(node):
             if child is not skip and not isinstance(child, _LEAVES):
-                # The arguments of a condition stay conditions, whatever is done to them inside it.
-                pending.append((child, combine(role, part) if role.is_direct else role, masked))
+                pending.append((child, combine(role, part), masked))
     return Value(frozenset(edges), gap, lambda: infer_type(root, found, scope.rules))
 
 
@@ -85,20 +100,22 @@ def _column(node: exp.Column, scope: Scope) -> Value:
     if isinstance(this, exp.Parameter) and (source := scope.source(keys)):
         return _nth(source.fields, this.name)
     value = scope.resolve([*keys, scope.rules.key_of(this)])
-    if (value is None or value.gap) and _is_keyword(node, is_found=bool(value and value.gap != MISSING_COLUMN)):
+    if (value is None or value.gap == MISSING_COLUMN) and _is_keyword(node, scope.rules.name):
         return CONSTANT
     return value or Value(gap=MISSING_COLUMN)
 
 
-def _is_keyword(node: exp.Column, *, is_found: bool) -> bool:
+def _is_keyword(node: exp.Column, dialect: str) -> bool:
     """Tell whether a name that is no known column is a pseudo-column, a sequence or a date part."""
     name = node.name.lower()
-    if is_found:
-        return False
-    if node.table and name in ("nextval", "currval"):
+    if _KEYWORDS.fullmatch(name) or re.fullmatch(_PSEUDO_COLUMNS.get(dialect, ""), name):
         return True
-    is_unit = isinstance(node.parent, exp.Anonymous) and node.index == 0 and len(node.parent.expressions) > 1
-    return bool(_PSEUDO_COLUMN.fullmatch(name) or ((is_unit or node.arg_key == "unit") and _DATE_PART.fullmatch(name)))
+    if node.table:
+        return name in ("nextval", "currval")
+    call = node.parent
+    in_date_function = call is not None and re.search("date|time", function_name(call)) is not None
+    is_unit = node.arg_key == "unit" or (in_date_function and isinstance(call, exp.Anonymous))
+    return is_unit and _DATE_PART.fullmatch(name) is not None
 
 
 def _nth(fields: Sequence[Field], position: str) -> Value:
@@ -148,7 +165,9 @@ def _dot(node: exp.Dot, scope: Scope) -> Value:
         return member_of(evaluate(node.this, scope), right.name, scope.rules)
     # `x.f()` is a method of the column x where there are methods, else a function in the schema x.
     if keys := name_keys(node.this, scope):
-        receiver = (scope.resolve(keys) if scope.rules.name in ("duckdb", "tsql") else None) or CONSTANT
+        dialect = scope.rules.name
+        is_method = dialect == "duckdb" or (dialect == "tsql" and _TSQL_METHODS.fullmatch(right.name.lower()))
+        receiver = (scope.resolve(keys) if is_method else None) or CONSTANT
     else:
         receiver = evaluate(node.this, scope)
     call = evaluate(right, scope)
@@ -160,8 +179,8 @@ def _subscript(node: exp.Expr, scope: Scope) -> Value:
     index = node.expression if isinstance(node, exp.StructExtract) else next(iter(node.expressions), exp.Null())
     if index.is_string or isinstance(index, exp.Identifier):
         return member_of(base, index.name, scope.rules)
-    if base.members and index.is_int and 0 < int(index.name) <= len(base.members):
-        return list(base.members.values())[int(index.name) - 1]
+    if base.members and index.is_int:  # sqlglot has shifted the position to start at 0.
+        return member_of(base, str(index.to_py() + scope.rules.grammar.INDEX_OFFSET), scope.rules)
     part = base if isinstance(index, exp.Slice) else element_of(base, scope.rules)
     return part.through(Role.TRANSFORMATION, _computed(node, scope, skip=node.this))
 
@@ -178,6 +197,10 @@ def _struct(node: exp.Struct, scope: Scope) -> Value:
         else:
             fields.append(Field(item.output_name, evaluate(item, scope)))
     return as_struct(fields)
+
+
+def _tuple(node: exp.Expr, scope: Scope) -> Value:
+    return as_struct([Field("", evaluate(item, scope)) for item in node.expressions])
 
 
 def _array(node: exp.Array, scope: Scope) -> Value:
@@ -250,7 +273,7 @@ def _exists(node: exp.Exists, scope: Scope) -> Value:
 
 def _cast(node: exp.Cast, scope: Scope) -> Value:
     """Keep the fields of a struct apart through a cast, which may rename them."""
-    if not node.to.is_type("struct", "array"):
+    if not node.to.is_type(exp.DType.STRUCT, exp.DType.ARRAY):
         return _computed(node, scope)
     inner = evaluate(node.this, scope)
     value = inner.derived(node.to.sql(scope.rules.grammar))
@@ -280,7 +303,7 @@ _HANDLERS: dict[type[exp.Expr], Callable[[Any, Scope], Value]] = {
     exp.Exists: _exists,
     exp.Cast: _cast,
     exp.Explode: _unnested,
-    exp.Tuple: lambda node, scope: as_struct([Field("", evaluate(item, scope)) for item in node.expressions]),
+    exp.Tuple: _tuple,
     **dict.fromkeys((exp.Alias, exp.Paren), lambda node, scope: evaluate(node.this, scope)),
     **dict.fromkeys((exp.Star, exp.Columns), _star),
     **dict.fromkeys((exp.PositionalColumn, exp.Parameter), _positional),

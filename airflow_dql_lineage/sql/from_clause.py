@@ -70,6 +70,10 @@ class FromClause:
 
     def _read(self, item: exp.Expr) -> Scope:
         """Give a scope that holds just one item."""
+        if isinstance(item, exp.Final) or (
+            isinstance(item, exp.Lateral) and not item.args.get("alias") and isinstance(item.this, exp.Unnest)
+        ):
+            item = item.this
         inner = FromClause(Scope(self.scope.context, self.scope), self._lookup)
         if isinstance(item, exp.Subquery) and _is_bracketed_join(item):
             inner.add(item.this)
@@ -93,11 +97,12 @@ class FromClause:
             relation = relation.renamed(alias_columns(item, self.scope))
         fields = relation.fields + self._ordinal(item)
         if self._rules.name == "duckdb" and not isinstance(item, exp.Table):
-            fields = with_distinct_names(fields)
+            fields = with_distinct_names(fields, self._rules.key)
         return Source(self._path(item), fields, self._rules)
 
     def _ordinal(self, item: exp.Expr) -> list[Field]:
         """Give the column of UNNEST's WITH OFFSET or WITH ORDINALITY."""
+        item = item.this if isinstance(item, exp.Lateral) else item
         offset = item.args.get("offset") if isinstance(item, exp.Unnest) else None
         if not offset:
             return []
@@ -143,7 +148,7 @@ class FromClause:
         if isinstance(item, exp.Unnest):
             return function_fields(item, scope, names[0] if names and self._rules.name == "bigquery" else alias)
         fields = function_fields(item.this, scope, alias)
-        if item.args.get("ordinality") or item.this.args.get("offset"):
+        if item.args.get("ordinality"):
             fields.append(Field("ordinality", merge([field.value for field in fields]).derived()))
         return fields
 
@@ -187,8 +192,11 @@ class FromClause:
         if join.method != "NATURAL":
             names = (name.this if isinstance(name, exp.Column) else name for name in join.args.get("using") or ())
             return [rules.stored(name) for name in names]
-        theirs = {rules.key(field.name) for _, field in right.columns if not field.hidden and not field.wildcard}
-        return [field.name for _, field in self.scope.columns if rules.key(field.name) in theirs and not field.hidden]
+        # A side whose columns are unknown may share any name.
+        names_in_order = {
+            rules.key(f.name): f.name for _, f in self.scope.columns + right.columns if not f.hidden and not f.wildcard
+        }
+        return [name for key, name in names_in_order.items() if self.scope.own_column(key) and right.own_column(key)]
 
     def _join_using(self, join: exp.Join, names: list[str], right: Scope) -> None:
         """Merge each shared column into one, whose value comes from the side that keeps its rows."""
@@ -196,7 +204,8 @@ class FromClause:
         merged = {}
         for name in names:
             ours, theirs = (side.own_column(key(name)) or Value(gap=MISSING_COLUMN) for side in (scope, right))
-            self.keys |= used_as(ours.edges | theirs.edges, Role.JOIN)
+            if join.method != "NATURAL" or not (ours.gap or theirs.gap):
+                self.keys |= used_as(ours.edges | theirs.edges, Role.JOIN)
             if join.side == "FULL":
                 merged[key(name)] = Field(name, merge([ours, theirs]).through(Role.TRANSFORMATION))
             else:
@@ -227,6 +236,6 @@ def key_edges(node: exp.Expr, role: Role, scope: Scope) -> frozenset[Edge]:
 
 def _is_bracketed_join(item: exp.Subquery) -> bool:
     inner = item.this
-    while isinstance(inner, exp.Subquery) and not inner.alias and not inner.args.get("joins"):
+    while isinstance(inner, exp.Subquery) and not any(map(inner.args.get, ("alias", "joins", "pivots"))):
         inner = inner.this
     return isinstance(inner, exp.Table | exp.Subquery)

@@ -34,6 +34,8 @@ def describe(error: Exception) -> str:
     """Name a failure by its kind and position."""
     if isinstance(error, ParseError):
         where = error.errors[0] if error.errors else {}
+        if str(where.get("description")).startswith("Maximum number of AST nodes"):
+            return "the SQL is nested in a way that takes too long to parse"
         position = f" at line {where['line']}, column {where['col']}" if where.get("line") else ""
         return f"the SQL could not be parsed{position}"
     if isinstance(error, TokenError):

@@ -11,8 +11,8 @@ from airflow_dql_lineage.sql.tables import function_name
 from airflow_dql_lineage.sql.values import Role
 
 _HASH = re.compile(
-    r"(md[245]|sha(1|2|3|224|256|384|512)?)(_?(digest|hex|binary|number\w*))?|(standard_|ora_|fnv_|x?x)?hash(64|bytes|_agg)?"
-    r"|farm_fingerprint|digest|hmac(_\w+)?|(city|sip|xx|farm|murmur)_?hash\w*|murmur3\w*|halfmd5|blake3"
+    r"(func|half|crypt)?(md[245]|sha(1|2|3|224|256|384|512)?)(digest|hex|binary|number\w*)?|digest|hmac\w*|blake3"
+    r"|(standard|ora|fnv|xx|city|sip|farm|murmur|murmur3\d*|spooky)?hash(v?\d+|bytes|agg|text)?|farmfingerprint\d*|murmur3"
 )
 # Aggregates that sqlglot does not know as such.
 _AGGREGATES = re.compile(
@@ -35,7 +35,7 @@ _ROLE_OF_ARGUMENT: dict[type[exp.Expr], dict[str, Role]] = {
 
 
 def is_hash(node: exp.Expr) -> bool:
-    return isinstance(node, exp.Func) and _HASH.fullmatch(function_name(node)) is not None
+    return isinstance(node, exp.Func) and _HASH.fullmatch(function_name(node).replace("_", "")) is not None
 
 
 def own_role(node: exp.Expr) -> Role:

@@ -6,19 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from sqlglot import exp
-from sqlglot.tokenizer_core import Token, TokenType
 
 from airflow_dql_lineage.sql.dialects import Rules, rules_for
 from airflow_dql_lineage.sql.guard import guarded
+from airflow_dql_lineage.sql.limits import check_nesting, check_size, node_budget
 from airflow_dql_lineage.sql.model import SqlError, TableName
+from airflow_dql_lineage.sql.repairs import repaired
 from airflow_dql_lineage.sql.tables import References, table_name
-
-MAX_CHARACTERS = 4_000_000
-MAX_NESTING = 100
-
-_OPENERS = {TokenType.L_PAREN, TokenType.L_BRACKET, TokenType.L_BRACE, TokenType.CASE}
-_CLOSERS = {TokenType.R_PAREN, TokenType.R_BRACKET, TokenType.R_BRACE, TokenType.END}
-_PREFIXES = {TokenType.NOT, TokenType.DASH, TokenType.PLUS, TokenType.TILDE}
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,15 +35,16 @@ class Query:
 
 def parse_query(sql: str, dialect: str | None) -> Query:
     """Parse SQL in a sqlglot dialect (None for generic SQL), or raise SqlError."""
-    if len(sql) > MAX_CHARACTERS:
-        raise SqlError(f"the SQL has {len(sql):,} characters, and the limit is {MAX_CHARACTERS:,}")
+    check_size(sql)
     rules = rules_for(dialect)
     sql = sql.removeprefix("\ufeff")
     with guarded():
         tokens = rules.grammar.tokenize(sql)
-        _check_nesting(tokens)
+        check_nesting(tokens)
         comments = tuple(comment for token in tokens for comment in token.comments)
-        statements = _statements(rules.grammar.parser().parse(tokens, sql))
+        statements = _statements(
+            rules.grammar.parser(max_nodes=node_budget(tokens)).parse(repaired(tokens, rules.name), sql)
+        )
         references = References(statements, rules)
     return Query(
         tables=tuple(dict.fromkeys(references.read)),
@@ -71,20 +66,6 @@ def parse_table_name(text: str, dialect: str | None) -> TableName | None:
             return None if item.alias.lower() not in item.name.lower() else table_name(item, query.rules)
     except SqlError:
         return None
-
-
-def _check_nesting(tokens: Sequence[Token]) -> None:
-    """Refuse deep nesting before parsing: the compiled parser would overflow the stack and end the process."""
-    depth = prefixes = 0
-    for token in tokens:
-        kind = token.token_type
-        prefixes = prefixes + 1 if kind in _PREFIXES else 0
-        if kind in _OPENERS:
-            depth += 1
-        elif kind in _CLOSERS and depth:
-            depth -= 1
-        if depth + prefixes > MAX_NESTING:
-            raise SqlError(f"the SQL is nested more than {MAX_NESTING} levels deep at line {token.line}")
 
 
 def _statements(parsed: Sequence[exp.Expr | None]) -> tuple[exp.Expr, ...]:

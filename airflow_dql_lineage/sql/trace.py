@@ -52,7 +52,7 @@ def infer_columns(query: Query, schemas: Schemas) -> tuple[Column, ...] | None:
     """Give the names of a query's columns, and the types that can be told; None if the names are unknown."""
     try:
         with guarded():
-            fields = with_distinct_names(_walk(query, schemas).result.fields)
+            fields = with_distinct_names(_walk(query, schemas).result.fields, query.rules.key)
             if any(field.wildcard for field in fields):
                 return None
             return tuple(Column(field.name, _type(field.value)) for field in fields)
@@ -74,7 +74,7 @@ def _outputs(query: Query, result: Relation, output: Sequence[Column] | None, by
     if output is None:
         if fills_by_position(statement):
             raise SqlError("an INSERT without a column list cannot be traced without its target's columns")
-        fields = with_distinct_names(result.fields)
+        fields = with_distinct_names(result.fields, query.rules.key)
         values = {field.name: field.value for field in fields if not field.wildcard}
         if unknown := next((field for field in fields if field.wildcard), None):
             values["*"] = Value(gap=unknown.value.gap or "the names of these columns depend on the data")

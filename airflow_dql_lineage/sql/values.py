@@ -94,8 +94,11 @@ def merge(values: Sequence[Value]) -> Value:
     )
     present = [value for value in values if value.typed != NULL_TYPE]
     structs = [value.members for value in present if value.members]
-    if structs and len(structs) == len(present) and all(list(other) == list(structs[0]) for other in structs):
-        merged.members = {name: merge([struct[name] for struct in structs]) for name in structs[0]}
+    if len(structs) == len(present) and len({len(struct) for struct in structs}) == 1:
+        # The first struct names the fields; the others match by name, or else by position.
+        names = structs[0].keys()
+        rows = [[struct[name] for name in names] if struct.keys() == names else struct.values() for struct in structs]
+        merged.members = dict(zip(names, map(merge, zip(*rows, strict=True)), strict=True))
     elements = [value.element for value in present if value.element]
     if elements and len(elements) == len(present):
         merged.element = merge(elements)
@@ -129,7 +132,7 @@ def unknown_columns(reason: str) -> Field:
     return wildcard(Value(gap=reason))
 
 
-def with_distinct_names(fields: Sequence[Field]) -> list[Field]:
+def with_distinct_names(fields: Sequence[Field], key: Callable[[str], str] = str) -> list[Field]:
     """Number repeated names as DuckDB does, and name the nameless by position."""
     repeats: dict[str, int] = {}
     distinct = []
@@ -138,10 +141,10 @@ def with_distinct_names(fields: Sequence[Field]) -> list[Field]:
             distinct.append(field)
             continue
         name = base = field.name or f"_col_{position}"
-        while name in repeats:
-            repeats[base] += 1
-            name = f"{base}_{repeats[base]}"
-        repeats[name] = 0
+        while key(name) in repeats:
+            repeats[key(base)] += 1
+            name = f"{base}_{repeats[key(base)]}"
+        repeats[key(name)] = 0
         distinct.append(field if name == field.name else Field(name, field.value, exact=False))
     return distinct
 

@@ -5,7 +5,7 @@ import pytest
 import sqlglot
 
 from airflow_dql_lineage.sql import SqlError, TableName, parse_query, parse_table_name
-from airflow_dql_lineage.sql.parse import MAX_CHARACTERS, MAX_NESTING
+from airflow_dql_lineage.sql.limits import MAX_CHARACTERS, MAX_NESTING
 
 
 def dotted(names):
