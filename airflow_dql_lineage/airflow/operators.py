@@ -1,0 +1,236 @@
+"""An operator for each dbt command. DAG files import this module, so whatever is heavy is imported at run time."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from airflow.providers.common.compat.sdk import BaseOperator, XComArg
+
+from airflow_dql_lineage.airflow import settings
+from airflow_dql_lineage.airflow.private_env import PrivateEnv
+from airflow_dql_lineage.airflow.task_lineage import TaskLineage
+from airflow_dql_lineage.dbt.config import ExecutionMode, ProfileConfig
+from airflow_dql_lineage.dbt.errors import ConfigError
+from airflow_dql_lineage.dbt.selection import as_list, selection_flags, single_name
+
+if TYPE_CHECKING:
+    from airflow.providers.common.compat.sdk import Context
+    from airflow.providers.openlineage.extractors import OperatorLineage
+
+    from airflow_dql_lineage.dbt.runner import DbtRunner, Invocation
+
+YES = ("true", "yes", "1")
+NO = ("false", "no", "0", "none", "")
+
+
+class DbtOperator(BaseOperator):
+    """Runs one dbt command in a child process, and reports what each node read and wrote.
+
+    :param project_dir: The folder that holds dbt_project.yml. Relative to the DAG file's folder.
+    :param profile_config: The profile, target and profiles.yml. By default they are found as dbt finds them.
+    :param select: dbt's `--select`, as one string or a list.
+    :param exclude: dbt's `--exclude`, as one string or a list.
+    :param selector: The name of a selector in selectors.yml.
+    :param vars: dbt's `--vars`.
+    :param full_refresh: Rebuild incremental models and seeds. Only build, run and seed use it.
+    :param fail_fast: Stop at the first failure.
+    :param indirect_selection: Which tests a selection brings along: eager, cautious, buildable or empty.
+    :param env: Added to the task's environment, for dbt alone.
+    :param dbt_cmd_flags: Any other flags for the command.
+    :param install_deps: Whether to install dbt packages. By default, unless the project brings them along.
+    :param dbt_executable_path: In local mode, the `dbt` of another Python environment.
+    :param execution_mode: "local" or "virtualenv".
+    :param py_requirements: In virtualenv mode, what to install, such as ["dbt-postgres"].
+    :param virtualenv_dir: Where virtual environments are kept. By default in `[dql_lineage] cache_dir`.
+    :param artifacts_dir: Where to keep dbt's manifest, run results and compiled SQL.
+    """
+
+    template_fields: Sequence[str] = (
+        *("project_dir", "profile_config", "select", "exclude", "selector", "vars", "full_refresh", "env"),
+        *("dbt_cmd_flags", "dbt_executable_path", "py_requirements", "virtualenv_dir", "artifacts_dir"),
+    )
+    template_fields_renderers: ClassVar[dict[str, str]] = {"vars": "json"}
+    ui_color = "#ffd9cc"
+
+    dbt_command: ClassVar[tuple[str, ...]]
+    can_full_refresh: ClassVar[bool] = False
+    # Whether a task for a single node carries that node's lineage on its own event.
+    can_stand_for_node: ClassVar[bool] = False
+
+    def __init__(
+        self,
+        *,
+        project_dir: str | Path,
+        profile_config: ProfileConfig | None = None,
+        select: str | Sequence[str] | None = None,
+        exclude: str | Sequence[str] | None = None,
+        selector: str | None = None,
+        vars: Mapping[str, Any] | str | None = None,
+        full_refresh: bool | str = False,
+        fail_fast: bool = False,
+        indirect_selection: str | None = None,
+        env: Mapping[str, Any] | None = None,
+        dbt_cmd_flags: Sequence[str] | None = None,
+        install_deps: bool | None = None,
+        dbt_executable_path: str | Path | None = None,
+        execution_mode: ExecutionMode | str = ExecutionMode.LOCAL,
+        py_requirements: Sequence[str] | None = None,
+        virtualenv_dir: str | Path | None = None,
+        artifacts_dir: str | Path | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.project_dir = project_dir
+        # Rendering changes the object, and tasks share one.
+        self.profile_config = copy(profile_config) if profile_config else ProfileConfig()
+        self.select = select
+        self.exclude = exclude
+        self.selector = selector
+        self.vars = vars
+        self.full_refresh = full_refresh
+        self.fail_fast = fail_fast
+        self.indirect_selection = indirect_selection
+        self.env = None if env is None else PrivateEnv(env)
+        XComArg.apply_upstream_relationship(self, env)
+        self.dbt_cmd_flags = dbt_cmd_flags
+        self.install_deps = install_deps
+        self.dbt_executable_path = dbt_executable_path
+        self.execution_mode = ExecutionMode(execution_mode)
+        self.py_requirements = py_requirements
+        self.virtualenv_dir = virtualenv_dir
+        self.artifacts_dir = artifacts_dir
+        # Taken before rendering: a template may name another node in each run.
+        self._fixed_name = single_name(select) if self.can_stand_for_node else None
+        self._runner: DbtRunner | None = None
+        self._task_lineage = TaskLineage()
+        self._check_execution_mode()
+
+    def execute(self, context: Context) -> None:
+        from airflow_dql_lineage.airflow.reporting import reporting
+        from airflow_dql_lineage.dbt.runner import DbtRunner
+
+        self._task_lineage = TaskLineage()
+        invocation = self._invocation()
+        runner = self._runner = DbtRunner(invocation, lambda line: self.log.info("%s", line))
+        task_instance = context["ti"]
+        own_node = self._fixed_name if task_instance.map_index in (None, -1) else None
+        try:
+            with reporting(self, task_instance, runner, own_node, self._task_lineage) as reporter:
+                outcome = runner.run(reporter)
+        finally:
+            self._runner = None
+        if not (outcome.plan and outcome.plan["selected"]):
+            selection = shlex.join(selection_flags(self.select, self.exclude, self.selector)) or "the whole project"
+            self.log.warning("The selection matches nothing that dbt %s runs: %s", self.dbt_command[-1], selection)
+
+    def on_kill(self) -> None:
+        if self._runner:
+            self._runner.interrupt()
+
+    def get_openlineage_facets_on_start(self) -> OperatorLineage[Any, Any]:
+        return TaskLineage().hand_over(succeeded=False)
+
+    def get_openlineage_facets_on_complete(self, task_instance: Any) -> OperatorLineage[Any, Any]:
+        return self._task_lineage.hand_over(succeeded=True)
+
+    def get_openlineage_facets_on_failure(self, task_instance: Any) -> OperatorLineage[Any, Any]:
+        return self._task_lineage.hand_over(succeeded=False)
+
+    def _check_execution_mode(self) -> None:
+        if self.execution_mode is ExecutionMode.LOCAL and self.py_requirements is not None:
+            raise ConfigError(f'{self.task_id}: py_requirements needs execution_mode="virtualenv".')
+        if self.execution_mode is ExecutionMode.VIRTUALENV and not self.py_requirements:
+            raise ConfigError(
+                f'{self.task_id}: virtualenv mode needs an adapter, as in py_requirements=["dbt-postgres"].'
+            )
+
+    def _invocation(self) -> Invocation:
+        from airflow_dql_lineage.dbt.runner import Invocation
+
+        profiles_file = self.profile_config.profiles_yml_filepath
+        return Invocation(
+            command=[*self.dbt_command, *selection_flags(self.select, self.exclude, self.selector), *self._switches()],
+            project_dir=self._locate(self.project_dir),
+            python=self._python(),
+            cache_dir=settings.cache_dir(),
+            profile=replace(self.profile_config, profiles_yml_filepath=profiles_file and self._locate(profiles_file)),
+            flags=shlex.split(self.dbt_cmd_flags)
+            if isinstance(self.dbt_cmd_flags, str)
+            else as_list(self.dbt_cmd_flags),
+            vars=self.vars,
+            env={name: str(value) for name, value in (self.env or {}).items() if value is not None},
+            install_deps=self.install_deps,
+            artifacts_dir=Path(self.artifacts_dir).expanduser().absolute() if self.artifacts_dir else None,
+        )
+
+    def _switches(self) -> list[str]:
+        switches = ["--indirect-selection", self.indirect_selection] if self.indirect_selection else []
+        if self.fail_fast:
+            switches.append("--fail-fast")
+        # A rendered template is text.
+        answer = str(self.full_refresh).strip().lower()
+        if answer not in (*YES, *NO):
+            raise ConfigError("Invalid arguments: full_refresh must come to true or false.")
+        return [*switches, "--full-refresh"] if self.can_full_refresh and answer in YES else switches
+
+    def _python(self) -> Path:
+        from airflow_dql_lineage.dbt import environments
+
+        if self.execution_mode is ExecutionMode.LOCAL:
+            return environments.local_python(self.dbt_executable_path)
+        parent = Path(self.virtualenv_dir or settings.cache_dir() / "venvs").expanduser().absolute()
+        return environments.virtualenv_python(as_list(self.py_requirements), parent)
+
+    def _locate(self, path: str | Path) -> Path:
+        """A worker's working directory is anyone's guess, so look beside the DAG file first."""
+        given = Path(path).expanduser()
+        dag = self.get_dag()
+        beside_dag = Path(dag.fileloc).parent / given if dag else given
+        return (given if given.exists() and not beside_dag.exists() else beside_dag).absolute()
+
+
+class DbtBuildOperator(DbtOperator):
+    """`dbt build`: seeds, models, snapshots and tests, in the order of the graph."""
+
+    dbt_command = ("build",)
+    can_full_refresh = True
+
+
+class DbtRunOperator(DbtOperator):
+    """`dbt run`."""
+
+    dbt_command = ("run",)
+    can_full_refresh = True
+    can_stand_for_node = True
+
+
+class DbtSeedOperator(DbtOperator):
+    """`dbt seed`."""
+
+    dbt_command = ("seed",)
+    can_full_refresh = True
+    can_stand_for_node = True
+
+
+class DbtSnapshotOperator(DbtOperator):
+    """`dbt snapshot`."""
+
+    dbt_command = ("snapshot",)
+    can_stand_for_node = True
+
+
+class DbtTestOperator(DbtOperator):
+    """`dbt test`."""
+
+    dbt_command = ("test",)
+
+
+class DbtSourceFreshnessOperator(DbtOperator):
+    """`dbt source freshness`."""
+
+    dbt_command = ("source", "freshness")

@@ -1,0 +1,164 @@
+"""Turns a task's dbt results into events while dbt runs."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import attrs
+from airflow.providers.openlineage import conf as openlineage_conf
+from airflow.providers.openlineage.api import emit_dataset_lineage
+from airflow.providers.openlineage.plugins import macros
+from airflow.providers.openlineage.plugins.adapter import OpenLineageAdapter
+from openlineage.client import OpenLineageClient
+
+from airflow_dql_lineage.airflow import settings
+from airflow_dql_lineage.airflow.task_lineage import TaskLineage
+from airflow_dql_lineage.dbt.process import Json
+from airflow_dql_lineage.dbt.runner import DbtRunner, Describe
+from airflow_dql_lineage.dbt.selection import names_node
+from airflow_dql_lineage.errors import DqlLineageError
+from airflow_dql_lineage.lineage.events import NodeRun, Parent, RunRef
+from airflow_dql_lineage.lineage.facets import extraction_error
+from airflow_dql_lineage.lineage.identity import Renames
+
+if TYPE_CHECKING:
+    from airflow_dql_lineage.lineage.invocation import InvocationLineage
+
+log = logging.getLogger(__name__)
+
+# With more, the task's own event would run into the listener's time limit.
+TASK_DATASETS_WITH_FACETS = 200
+
+
+class _QuietAdapter(OpenLineageAdapter):
+    """The provider logs each event as emitted. Here it is only stored so far, and there are thousands."""
+
+    @property
+    def log(self) -> Any:
+        quiet = logging.getLogger(f"{__name__}.adapter")
+        quiet.setLevel(logging.WARNING)
+        return quiet
+
+
+class Reporter:
+    """The runner's listener. A fault in here is logged and noted on the task's event, and never raised."""
+
+    def __init__(
+        self, task_instance: Any, runner: DbtRunner, own_node: str | None, own: TaskLineage, include_sql: bool
+    ) -> None:
+        self.parent = Parent(
+            RunRef(
+                openlineage_conf.namespace(),
+                macros.lineage_job_name(task_instance),
+                macros.lineage_run_id(task_instance),
+            ),
+            RunRef(
+                macros.lineage_root_job_namespace(task_instance),
+                macros.lineage_root_job_name(task_instance),
+                macros.lineage_root_run_id(task_instance),
+            ),
+        )
+        self._task_instance = task_instance
+        self._runner = runner
+        self._own_name = own_node
+        self._own = own
+        self._include_sql = include_sql
+        self._adapter: OpenLineageAdapter | None = None
+        self._lineage: InvocationLineage | None = None
+        self._own_id: str | None = None
+        self._own_run: NodeRun | None = None
+        self._all_runs: list[NodeRun] | None = [] if settings.task_datasets() else None
+
+    def send_through(self, client: OpenLineageClient) -> None:
+        # The listener's own adapter does not know the secrets that were registered since it was made.
+        self._adapter = _QuietAdapter(client)
+
+    def started(self) -> None:
+        with self._guard():
+            # sqlglot loads while dbt does.
+            import_module("airflow_dql_lineage.lineage.invocation")
+
+    def planned(self, plan: Json, describe: Describe) -> None:
+        with self._guard():
+            from airflow_dql_lineage.lineage.invocation import InvocationLineage
+
+            self._lineage = InvocationLineage.of_plan(
+                plan,
+                self._runner.invocation.project_dir,
+                describe,
+                renames=Renames(settings.dataset_names()),
+                show_sql=self._runner.mask_secrets if self._include_sql else None,
+            )
+            relations = self._lineage.manifest.relations(plan["selected"])
+            if self._own_name and len(relations) == 1 and names_node(self._own_name, relations[0]):
+                self._own_id = relations[0]["unique_id"]
+
+    def finished(self, results: list[Json]) -> None:
+        with self._guard():
+            if self._lineage:
+                self._report(self._lineage.read(results))
+
+    def ended(self) -> None:
+        with self._guard():
+            if not self._lineage:
+                return
+            self._report(self._lineage.finish())
+            if self._own_id:
+                self._own_run = self._own_run or self._lineage.unfinished(self._own_id)
+            self._fill_own_event(self._lineage)
+
+    def announce_own_node(self) -> None:
+        """The task's FAIL may name no output, so its RUNNING does. Otherwise Marquez would cut the graph here."""
+        with self._guard():
+            if run := self._own_run:
+                inputs: list[Any] = run.announced_inputs()
+                outputs: list[Any] = run.announced_targets()
+                emit_dataset_lineage(inputs=inputs, outputs=outputs, task_instance=self._task_instance)
+
+    def log_report(self) -> None:
+        if self._lineage:
+            self._lineage.log_report()
+
+    def _report(self, runs: Iterable[NodeRun]) -> None:
+        assert self._adapter
+        for run in runs:
+            if run.name == self._own_id:
+                self._own_run = run
+                continue
+            for event in run.child_events(self.parent):
+                self._adapter.emit(event)
+            if self._all_runs is not None:
+                self._all_runs.append(run)
+
+    def _fill_own_event(self, lineage: InvocationLineage) -> None:
+        own = self._own
+        if run := self._own_run:
+            own.inputs, own.outputs, own.job_facets = run.inputs, run.outputs, run.job_facets
+            # The provider adds its own engine and error.
+            facets = run.run_facets | run.result_facets
+            own.run_facets |= {name: facets[name] for name in facets.keys() - {"processing_engine", "errorMessage"}}
+        elif self._all_runs:
+            own.inputs = _distinct(dataset for run in self._all_runs for dataset in run.inputs)
+            own.outputs = _distinct(dataset for run in self._all_runs for dataset in run.outputs)
+        own.run_facets |= lineage.summary_facets()
+
+    @contextmanager
+    def _guard(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            log.exception("Lineage is incomplete; dbt is not affected")
+            reason = str(error) if isinstance(error, DqlLineageError) else f"{type(error).__name__}; see the task log"
+            problem = self.parent.run.job, f"lineage is incomplete: {reason}"
+            self._own.run_facets |= extraction_error([problem])
+            if self._lineage:
+                self._lineage.problems.insert(0, problem)
+
+
+def _distinct(datasets: Iterable[Any]) -> list[Any]:
+    found = list({(dataset.namespace, dataset.name): dataset for dataset in datasets}.values())
+    return found if len(found) <= TASK_DATASETS_WITH_FACETS else [attrs.evolve(one, facets={}) for one in found]

@@ -1,0 +1,4 @@
+from airflow_dql_lineage.cli.main import main
+
+if __name__ == "__main__":
+    main(prog_name="dql-lineage")

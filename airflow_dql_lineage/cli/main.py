@@ -1,0 +1,44 @@
+"""The entry point. Each command imports what is heavy only when it runs."""
+
+import logging
+from typing import Any
+
+import click
+
+from airflow_dql_lineage.cli.demo import demo
+from airflow_dql_lineage.cli.emit import emit
+from airflow_dql_lineage.cli.outbox import outbox
+from airflow_dql_lineage.errors import DqlLineageError
+from airflow_dql_lineage.version import __version__
+
+
+class _Failure(click.ClickException):
+    exit_code = 2  # 1 is for a command's own verdict.
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except DqlLineageError as error:
+            raise _Failure(_printable(str(error))) from None
+
+
+class _ToStandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        click.echo(_printable(self.format(record)), err=True)
+
+
+def _printable(text: str) -> str:
+    """Names from users' files must not steer the terminal."""
+    return "".join(character if character.isprintable() or character == "\n" else "\ufffd" for character in text)
+
+
+@click.group(cls=_Commands, commands=[demo, emit, outbox], context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__)
+@click.option("-v", "--verbose", is_flag=True, help="Also show dbt's log and other details.")
+def main(verbose: bool) -> None:
+    """Table and column lineage for dbt, as OpenLineage events."""
+    log = logging.getLogger("airflow_dql_lineage")
+    log.handlers, log.propagate = [_ToStandardError()], False
+    log.setLevel(logging.DEBUG if verbose else logging.INFO)

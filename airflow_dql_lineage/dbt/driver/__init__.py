@@ -1,0 +1,10 @@
+"""The program that runs inside dbt's interpreter.
+
+That may be another environment with an older Python, so these modules import only dbt, the standard library and, by
+relative name, each other. The task sends one request, and then asks and the driver answers, a line of JSON each:
+
+    {"ask": "progress"}                     {"results": [...]}, with "plan" the first time and "outcome" the last
+    {"ask": "columns", "relations": [...]}  {"tables": [...], "unknown": [...]}
+
+Plans, results and tables are pieces of manifest.json, run_results.json and catalog.json.
+"""

@@ -1,0 +1,89 @@
+"""dbt's objects as pieces of its own artifacts, so that one reader serves a live run and a finished one."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from .connection import connection_fields
+
+Json = dict[str, Any]
+
+SECTIONS = ("nodes", "sources", "unit_tests", "functions", "metrics", "semantic_models")
+UNUSED_KEYS = ("raw_code", "compiled_code", "extra_ctes", "unrendered_config", "checksum", "given", "expect")
+
+
+def plan(adapter: Any, selected: list[str], with_manifest: bool) -> Json:
+    """What dbt is about to run, and where."""
+    from dbt.version import __version__
+    from dbt_common.invocation import get_invocation_id
+
+    config, manifest = adapter.config, adapter.get_macro_resolver()
+    metadata = {
+        "dbt_version": __version__,
+        "invocation_id": get_invocation_id(),
+        "project_name": config.project_name,
+        "adapter_type": config.credentials.type,
+    }
+    return {
+        "manifest": {
+            "metadata": metadata,
+            **(_manifest_part(manifest, selected) if with_manifest and selected else {}),
+        },
+        "selected": selected,
+        "target": config.target_name,
+        "connection": connection_fields(config.credentials),
+    }
+
+
+def _manifest_part(manifest: Any, selected: list[str]) -> Json:
+    """The selected nodes and those they read: serialising a large manifest whole takes seconds."""
+    sections = {name: getattr(manifest, name, {}) for name in SECTIONS}
+    part: Json = {name: {} for name in SECTIONS}
+    wanted, seen = list(selected), set()
+    expanded = set(selected)
+    wanted += [*sections["metrics"], *sections["semantic_models"]]
+    while wanted:
+        unique_id = wanted.pop()
+        name = next((name for name, nodes in sections.items() if unique_id in nodes), None)
+        if name is None or unique_id in seen:
+            continue
+        seen.add(unique_id)
+        node = sections[name][unique_id]
+        part[name][unique_id] = {key: value for key, value in node.to_dict().items() if key not in UNUSED_KEYS}
+        if unique_id in expanded or name == "functions" or getattr(node, "is_ephemeral_model", False):
+            wanted += getattr(node, "depends_on_nodes", ())
+    for name in ("exposures", "groups"):
+        part[name] = {unique_id: node.to_dict() for unique_id, node in getattr(manifest, name).items()}
+    return part
+
+
+def result_entry(result: Any) -> Json:
+    """An entry of run_results.json or sources.json, without dbt's message, which can quote rows."""
+    node = result.node
+    entry = {
+        "unique_id": node.unique_id,
+        "status": str(result.status),
+        "timing": [timing.to_dict() for timing in result.timing],
+        "adapter_response": result.adapter_response,
+        "failures": result.failures,
+        "original_file_path": node.original_file_path,
+    }
+    if kind := re.match(r"\s*(Compilation|Database|Runtime) Error", str(result.message)):
+        entry["error_kind"] = kind[1].lower()
+    if batches := getattr(result, "batch_results", None):
+        entry["batch_results"] = {"successful": batches.successful, "failed": batches.failed}
+    if hasattr(result, "age"):
+        entry["max_loaded_at_time_ago_in_s"] = result.age
+        entry["criteria"] = node.freshness.to_dict()
+    return entry
+
+
+def describe_error(error: BaseException) -> Json:
+    """The text is for telling faults apart. It stays in the task's process."""
+    node = getattr(error, "node", None)
+    return {
+        "classes": [kind.__name__ for kind in type(error).__mro__],
+        "text": str(error),
+        "path": getattr(node, "original_file_path", None),
+    }

@@ -1,0 +1,60 @@
+"""The driver's life: run dbt on the main thread, answer the task on another, and stop when the task does."""
+
+from __future__ import annotations
+
+import atexit
+import json
+import os
+import signal
+import socket
+import sys
+import threading
+from contextlib import suppress
+from typing import IO, Any
+
+from .session import Session
+
+# How long dbt may take to cancel its queries.
+GRACE_SECONDS = 20
+
+
+def main(channel_fd: int) -> None:
+    os.set_inheritable(channel_fd, False)
+    channel = socket.socket(fileno=channel_fd).makefile("rw", encoding="utf-8")
+    session = Session(json.loads(channel.readline()))
+    signal.signal(signal.SIGINT, session.on_signal)
+    signal.signal(signal.SIGTERM, session.on_signal)
+    threading.Thread(target=_stop_when_input_closes, args=(session,), daemon=True).start()
+    answering = threading.Thread(target=_answer, args=(channel, session), daemon=True)
+    answering.start()
+    session.run()
+    answering.join()
+    _exit_quickly()
+
+
+def _answer(channel: IO[str], session: Session) -> None:
+    with suppress(OSError), channel:
+        for line in channel:
+            question = json.loads(line)
+            answer: dict[str, Any] = (
+                session.progress() if question["ask"] == "progress" else session.columns(question["relations"])
+            )
+            channel.write(json.dumps(answer, default=str) + "\n")
+            channel.flush()
+
+
+def _stop_when_input_closes(session: Session) -> None:
+    """The task closes our input to interrupt dbt. So does the system, when the task is killed."""
+    os.read(sys.stdin.fileno(), 1)
+    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+    if not session.ended.wait(GRACE_SECONDS):
+        os.killpg(0, signal.SIGKILL)
+
+
+def _exit_quickly() -> None:
+    """Adapters close their files in exit handlers. Freeing dbt's objects after that only costs time."""
+    atexit._run_exitfuncs()
+    with suppress(OSError):
+        sys.stdout.flush()
+        sys.stderr.flush()
+    os._exit(0)

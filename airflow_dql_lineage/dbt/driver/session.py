@@ -1,0 +1,171 @@
+"""One dbt command, watched while it runs."""
+
+from __future__ import annotations
+
+import contextvars
+import gc
+import queue
+import threading
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from . import artifacts, packages, warehouse
+from .artifacts import Json
+
+BATCH_SECONDS = 2.0
+# dbt fires these after parsing and before its first connection.
+PARSED_EVENTS = ("FoundStats", "ConcurrencyLine")
+
+
+@contextmanager
+def best_effort(purpose: str) -> Iterator[None]:
+    """What we add leans on dbt's internals. If one has moved, dbt must still run."""
+    try:
+        yield
+    except Exception:  # noqa: BLE001
+        print(f"Could not {purpose}; dbt is not affected.\n{traceback.format_exc()}")
+
+
+class Session:
+    def __init__(self, request: Json) -> None:
+        self.ended = threading.Event()
+        self._request = request
+        self._hurry = threading.Event()
+        self._interruptible = False
+        self._interrupted = False
+        self._parsed = False
+        self._plan: Json | None = None
+        self._planned = False
+        self._outcome: Json = {"success": False}
+        self._results: queue.SimpleQueue[Json] = queue.SimpleQueue()
+        self._reported: set[str] = set()
+        self._batch_code: dict[str, str] = {}
+        # dbt keeps its invocation in context variables, which our lookups need too.
+        self._context = contextvars.Context()
+        self._looking_up = threading.Lock()
+
+    def run(self) -> None:
+        try:
+            self._interruptible = True
+            response = None if self._interrupted else self._invoke()
+            self._interruptible = False
+            if response:
+                self._conclude(response)
+        except (Exception, KeyboardInterrupt) as error:  # noqa: BLE001
+            self._interruptible = False
+            traceback.print_exc()
+            self._outcome["error"] = artifacts.describe_error(error)
+        self._outcome["interrupted"] = self._interrupted
+        self.ended.set()
+        self._hurry.set()
+
+    def on_signal(self, *_: object) -> None:
+        self._interrupted = True
+        self._hurry.set()
+        if self._interruptible:
+            self._interruptible = False
+            raise KeyboardInterrupt
+
+    def progress(self) -> Json:
+        """Wait a moment, so that nodes go out in batches, and hand over what is new."""
+        if not self.ended.is_set():
+            self._hurry.wait(BATCH_SECONDS)
+            self._hurry.clear()
+        # Read in the reverse of the order written: no result comes before the plan or after the outcome.
+        answer: Json = {"outcome": self._outcome} if self.ended.is_set() else {}
+        answer["results"] = [self._results.get() for _ in range(self._results.qsize())]
+        if self._plan:
+            answer["plan"], self._plan = self._plan, None
+        return answer
+
+    def columns(self, relations: list[list[Any]]) -> Json:
+        with self._looking_up:
+            return self._context.copy().run(warehouse.describe, relations)
+
+    def _invoke(self) -> Any:
+        from dbt.cli.main import dbtRunner
+
+        if self._request["packages_dir"]:
+            packages.keep_outside_project(self._request["packages_dir"])
+        with best_effort("follow dbt's progress"):
+            self._follow_tasks()
+        return dbtRunner(callbacks=[self._on_event]).invoke(self._request["arguments"])
+
+    def _on_event(self, event: Any) -> None:
+        if not self._parsed and event.info.name in PARSED_EVENTS:
+            self._parsed = True
+            gc.freeze()
+            gc.enable()
+            if self._request["uses_warehouse"]:
+                with best_effort("check that the database file is free"):
+                    warehouse.wait_for_database_file()
+
+    def _follow_tasks(self) -> None:
+        """dbt's events lack a node's SQL, batches and freshness, so take whole results from its task."""
+        from dbt.task.runnable import GraphRunnableTask
+
+        execute_nodes, call_runner = GraphRunnableTask.execute_nodes, GraphRunnableTask.call_runner
+
+        def execute_nodes_after_plan(task: Any) -> Any:
+            with best_effort("read dbt's selection"):
+                adapter = warehouse.current_adapter()
+                adapter.cleanup_connections = self._between_lookups(adapter.cleanup_connections)
+                selected = [node.unique_id for node in task._flattened_nodes]
+                self._make_plan([*selected, *getattr(task, "selected_unit_tests", ())])
+            return execute_nodes(task)
+
+        def call_runner_and_report(task: Any, runner: Any) -> Any:
+            result = call_runner(task, runner)
+            with best_effort("read a node's result"):
+                if getattr(runner, "batch_idx", None) is None:
+                    if self._planned:
+                        self._report(result)
+                elif result.node.compiled_code:
+                    # Only the batches of a microbatch model are compiled.
+                    self._batch_code[result.node.unique_id] = result.node.compiled_code
+            return result
+
+        GraphRunnableTask.execute_nodes = execute_nodes_after_plan
+        GraphRunnableTask.call_runner = call_runner_and_report
+
+    def _between_lookups(self, close_connections: Callable[[], None]) -> Callable[[], None]:
+        """At its end dbt closes the connections of all threads, which must not happen under a lookup."""
+
+        def close_when_idle() -> None:
+            with self._looking_up:
+                close_connections()
+
+        return close_when_idle
+
+    def _make_plan(self, selected: Iterable[str]) -> None:
+        self._context = contextvars.copy_context()
+        self._plan = artifacts.plan(warehouse.current_adapter(), list(selected), self._request["lineage"])
+        self._planned = True
+        self._hurry.set()
+
+    def _report(self, result: Any) -> None:
+        node = result.node
+        # An ephemeral model does not run. Its readers fail if it does not compile.
+        if node.unique_id not in self._reported and not getattr(node, "is_ephemeral_model", False):
+            entry = artifacts.result_entry(result)
+            if self._request["lineage"]:
+                entry["compiled_code"] = self._batch_code.get(node.unique_id) or getattr(node, "compiled_code", None)
+            self._reported.add(node.unique_id)
+            self._results.put(entry)
+
+    def _conclude(self, response: Any) -> None:
+        self._outcome["success"] = response.success
+        if response.exception:
+            self._outcome["error"] = artifacts.describe_error(response.exception)
+        if isinstance(response.result, list):
+            self._outcome["lines"] = response.result
+        results = getattr(response.result, "results", [])
+        if not self._planned and warehouse.has_adapter():
+            with best_effort("read dbt's manifest"):
+                self._make_plan(result.node.unique_id for result in results)
+        # Hooks, and the nodes that --fail-fast skips, show up only here.
+        for result in results:
+            with best_effort("read a node's result"):
+                self._report(result)

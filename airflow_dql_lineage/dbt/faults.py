@@ -1,0 +1,128 @@
+"""Turns what dbt reports into one message of our own: the kind of fault, the file or node, and the fix.
+
+Airflow sends the message to the catalog. dbt's text can quote rows and passwords, so only names are taken from it.
+"""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from airflow_dql_lineage.dbt.errors import (
+    ConfigError,
+    DbtEnvironmentError,
+    DbtProfileError,
+    DbtProjectError,
+    DbtRunError,
+)
+from airflow_dql_lineage.dbt.process import Json
+from airflow_dql_lineage.errors import DqlLineageError
+
+FAILED_STATUSES = ("error", "fail", "runtime error", "partial success")
+NODES_NAMED = 10
+SEE_LOG = "dbt's own message is in the log."
+
+# The first pattern found in "class names, then dbt's text" decides.
+KNOWN_FAULTS: tuple[tuple[str, type[DqlLineageError], str], ...] = (
+    (
+        r"No module named 'dbt(?:\.cli)?'",
+        DbtEnvironmentError,
+        "Missing dbt: {python} has no dbt-core. Install airflow-dql-lineage[duckdb] or another adapter there, "
+        'set dbt_executable_path, or use execution_mode="virtualenv".',
+    ),
+    (
+        r"Could not find adapter type (?P<name>\w+)",
+        DbtEnvironmentError,
+        "Missing adapter: the profile's type is {name}, which {python} does not have. "
+        "Install dbt-{name} there, or add it to py_requirements.",
+    ),
+    (
+        r"Could not find profile named '(?P<name>[^'\n]*)'",
+        DbtProfileError,
+        "Missing profile: {profiles} has no profile named '{name}'. Add it, or set ProfileConfig(profile_name=...).",
+    ),
+    (
+        r"does not have a target named '(?P<name>[^'\n]*)'",
+        DbtProfileError,
+        "Missing target: the profile in {profiles} has no target named '{name}'. "
+        "Add it, or set ProfileConfig(target_name=...) to one that the log lists.",
+    ),
+    (
+        r"Env var required but not provided: '(?P<name>\w+)'",
+        DbtProjectError,
+        "Missing environment variable: the project or its profile reads {name}. Set it on the worker, or in env.",
+    ),
+    (
+        r"DbtProfileError|read your profiles\.yml|Credentials in profile",
+        DbtProfileError,
+        f"Invalid profile: dbt cannot use {{profiles}}. Correct that file. {SEE_LOG}",
+    ),
+    (
+        r"Could not find selector named (?P<name>[^\s,]+)",
+        ConfigError,
+        "Unknown selector: selectors.yml in {project} has none named '{name}'. Define it, or correct selector.",
+    ),
+    (
+        r"UninstalledPackagesFoundError",
+        DbtProjectError,
+        "Missing packages: {project} declares packages that are not installed. Set install_deps=True.",
+    ),
+    (
+        r"DbtUsageException",
+        ConfigError,
+        f"Invalid arguments: dbt refused its command line. Check dbt_cmd_flags and the selection. {SEE_LOG}",
+    ),
+    (
+        r"FailedToConnectError|DbtDatabaseError|Database Error|IO Error",
+        DbtRunError,
+        f"Database error before any node ran. Check that the warehouse in {{profiles}} can be reached. {SEE_LOG}",
+    ),
+    (
+        r"CompilationError|ParsingError|DbtProjectError|DbtValidationError|TargetNotFoundError",
+        DbtProjectError,
+        f"Compile error in {{file}}. Correct it, and check with `dbt parse`. {SEE_LOG}",
+    ),
+)
+
+
+def error_before_nodes(error: Json, project: Path, profiles: Path, python: Path) -> DqlLineageError:
+    text = f"{' '.join(error['classes'])}\n{error['text']}"
+    for pattern, kind, message in KNOWN_FAULTS:
+        if found := re.search(pattern, text):
+            file = error["path"] or _named_file(error["text"], project) or f"the project {project}"
+            return kind(
+                message.format(project=project, profiles=profiles, python=python, file=file, **found.groupdict())
+            )
+    return DbtRunError(f"dbt stopped with {error['classes'][0]} in the project {project}. {SEE_LOG}")
+
+
+def _named_file(text: str, project: Path) -> str | None:
+    """The first file of the project that the text mentions. dbt names some relative to their model path."""
+    for name in re.findall(r"(?<=[\s('\"])[\w./-]+\.(?:sql|ya?ml|py|csv|md)\b", text):
+        path = Path(name)
+        if (project / path).is_file() or (not path.is_absolute() and any(project.glob(f"*/{name}"))):
+            return str(name)
+    return None
+
+
+def error_in_nodes(results: Sequence[Json]) -> DbtRunError:
+    failed = [result for result in results if result["status"] in FAILED_STATUSES]
+    if not failed:
+        return DbtRunError(f"dbt reported a failure outside its nodes. {SEE_LOG}")
+    named = [f"{_kind(result)} in {result['unique_id']} ({result['original_file_path']})" for result in failed]
+    if len(named) > NODES_NAMED:
+        named[NODES_NAMED:] = [f"{len(named) - NODES_NAMED} more"]
+    skipped = sum(result["status"] == "skipped" for result in results)
+    return DbtRunError(
+        f"dbt failed: {'; '.join(named)}. {len(failed)} of {len(results)} nodes failed and {skipped} were skipped. "
+        f"Correct the SQL or the data, and run the task again. {SEE_LOG}"
+    )
+
+
+def _kind(result: Json) -> str:
+    if result["status"] == "fail":
+        return "failed test"
+    if result["status"] == "partial success":
+        return "failed batches"
+    if "max_loaded_at_time_ago_in_s" in result:
+        return "stale data"
+    return {"compilation": "compile error", "database": "database error"}.get(result.get("error_kind", ""), "error")

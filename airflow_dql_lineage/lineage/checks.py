@@ -1,0 +1,114 @@
+"""Tests and freshness checks, gathered into one run for each relation that they are about."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from openlineage.client.facet_v2 import data_quality_assertions_dataset, test_run
+
+from airflow_dql_lineage.lineage.catalog import Table
+from airflow_dql_lineage.lineage.manifest import TEST_TYPES, Json, Manifest, config
+from airflow_dql_lineage.lineage.processor import expected_from_test_config
+
+# Gives SQL as it may be sent. Without one, none is.
+ShowSql = Callable[[str], str]
+
+PERIOD_SECONDS = {"minute": 60, "hour": 3600, "day": 86400}
+
+
+@dataclass
+class CheckGroup:
+    subject: Json
+    waiting: set[str] = field(default_factory=set)
+    results: list[Json] = field(default_factory=list)
+
+
+class TestGroups:
+    """Holds results back until the last selected test of their relation has ended."""
+
+    def __init__(self, manifest: Manifest, selected: Iterable[str]) -> None:
+        self._open: dict[str, CheckGroup] = {}
+        self._groups_of: dict[str, list[CheckGroup]] = defaultdict(list)
+        for unique_id in selected:
+            test = manifest.nodes.get(unique_id)
+            if test and test["resource_type"] in TEST_TYPES:
+                for subject in manifest.tested_by(test):
+                    group = self._open.setdefault(subject["unique_id"], CheckGroup(subject))
+                    group.waiting.add(unique_id)
+                    self._groups_of[unique_id].append(group)
+
+    def add(self, result: Json) -> list[CheckGroup]:
+        """The groups that this result completes."""
+        groups = self._groups_of.pop(result["unique_id"], [])
+        for group in groups:
+            group.waiting.discard(result["unique_id"])
+            if result["status"] != "skipped":
+                group.results.append(result)
+        complete = [self._open.pop(group.subject["unique_id"]) for group in groups if not group.waiting]
+        return [group for group in complete if group.results]
+
+    def rest(self) -> list[CheckGroup]:
+        """The groups that an interruption has left unfinished."""
+        groups, self._open = self._open.values(), {}
+        return [group for group in groups if group.results]
+
+
+def execution(test: Json, result: Json, show_sql: ShowSql | None) -> test_run.TestExecution:
+    severity = _severity(test, result)
+    details = test_run.TestExecution(
+        name="freshness" if test["resource_type"] == "source" else test["name"],
+        status="pass" if result["status"] == "pass" else "fail",
+        severity=severity,
+        type=_kind(test),
+        description=(test["resource_type"] != "source" and test.get("description")) or None,
+        params=None,
+    )
+    if "max_loaded_at_time_ago_in_s" in result:
+        details.actual = f"{result['max_loaded_at_time_ago_in_s']:.0f} s"
+        limit = result["criteria"].get(f"{severity}_after") or {}
+        if limit.get("count") is not None and limit.get("period"):
+            details.expected = f"<= {limit['count'] * PERIOD_SECONDS[limit['period']]} s"
+    elif result.get("failures") is not None:
+        details.actual = str(result["failures"])
+        details.expected = expected_from_test_config(config(test), severity)
+    if show_sql and (sql := result.get("compiled_code") or test.get("compiled_code")):
+        details.content, details.contentType = show_sql(sql), "sql"
+    return details
+
+
+def assertion(
+    test: Json, details: test_run.TestExecution, table: Table | None
+) -> data_quality_assertions_dataset.Assertion:
+    # column_name may be an expression, which is SQL and no column.
+    written = str(test.get("column_name") or "").strip('"`')
+    if table:
+        column = next((column.name for column in table.columns if column.name.lower() == written.lower()), None)
+    else:
+        column = written if written.isidentifier() else None
+    return data_quality_assertions_dataset.Assertion(
+        assertion=details.type or "",
+        success=details.status == "pass",
+        column=column,
+        severity=details.severity,
+        name=details.name,
+        description=details.description,
+        expected=details.expected,
+        actual=details.actual,
+        params=None,
+    )
+
+
+def _kind(test: Json) -> str:
+    generic = test.get("test_metadata")
+    if generic:
+        return ".".join(filter(None, (generic.get("namespace"), generic["name"])))
+    return {"source": "freshness", "unit_test": "unit"}.get(test["resource_type"], "singular")
+
+
+def _severity(test: Json, result: Json) -> str:
+    """What the outcome came to, since thresholds and --warn-error overrule the configured severity."""
+    if result["status"] != "pass":
+        return "warn" if result["status"] == "warn" else "error"
+    if "criteria" in result:
+        return "warn" if (result["criteria"].get("warn_after") or {}).get("count") is not None else "error"
+    return str(config(test).get("severity") or "error").lower()

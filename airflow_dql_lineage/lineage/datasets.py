@@ -1,0 +1,108 @@
+"""The OpenLineage facets of a dataset."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from openlineage.client.facet_v2 import (
+    column_lineage_dataset,
+    datasource_dataset,
+    documentation_dataset,
+    ownership_dataset,
+    schema_dataset,
+    tags_dataset,
+)
+
+from airflow_dql_lineage.lineage.catalog import Table
+from airflow_dql_lineage.lineage.columns import ColumnLineage, InputColumn
+from airflow_dql_lineage.lineage.facets import DbtResourceDatasetFacet
+from airflow_dql_lineage.lineage.manifest import Json, Manifest, owner_names, tags
+from airflow_dql_lineage.lineage.processor import Processor
+from airflow_dql_lineage.lineage.relations import Relation
+from airflow_dql_lineage.version import PRODUCER
+
+Facets = dict[str, Any]
+
+
+def dataset_facets(relation: Relation, manifest: Manifest, processor: Processor) -> Facets:
+    node, table, namespace = relation.node or {}, relation.table, relation.dataset.namespace
+    # Users type column names in YAML in any letter case, some with quotes.
+    documented = {name.strip('"`').lower(): column for name, column in (node.get("columns") or {}).items()}
+    facets: Facets = {
+        "dataSource": datasource_dataset.DatasourceDatasetFacet(name=namespace, uri=namespace, producer=PRODUCER)
+    }
+    if table:
+        facets["schema"] = _schema(table, documented)
+    if description := node.get("description") or (table and table.comment):
+        facets["documentation"] = documentation_dataset.DocumentationDatasetFacet(description, producer=PRODUCER)
+    if not node:
+        return facets
+    facets["dbt_resource"] = DbtResourceDatasetFacet(node["unique_id"], producer=PRODUCER)
+    if owners := manifest.owners(node):
+        facets["ownership"] = ownership_dataset.OwnershipDatasetFacet(
+            [ownership_dataset.Owner(name) for name in owners], producer=PRODUCER
+        )
+    if tagged := _tags(node, table, documented):
+        facets["tags"] = tags_dataset.TagsDatasetFacet(tagged, producer=PRODUCER)
+    if exposures := manifest.exposures(node):
+        facets["dbt_exposures"] = processor.exposures_facet([_exposure(exposure) for exposure in exposures])
+    return facets | processor.model_facets(node)
+
+
+def _schema(table: Table, documented: dict[str, Json]) -> schema_dataset.SchemaDatasetFacet:
+    fields = [
+        schema_dataset.SchemaDatasetFacetFields(
+            name=column.name,
+            type=column.type,
+            description=documented.get(column.name.lower(), {}).get("description")
+            or table.column_comments.get(column.name),
+            fields=None,
+        )
+        for column in table.columns
+    ]
+    return schema_dataset.SchemaDatasetFacet(fields, producer=PRODUCER)
+
+
+def _tags(node: Json, table: Table | None, documented: dict[str, Json]) -> list[tags_dataset.TagsDatasetFacetFields]:
+    holders: list[tuple[str | None, Json]] = [(None, node)]
+    holders += [(column.name, documented.get(column.name.lower(), {})) for column in (table.columns if table else ())]
+    return [
+        tags_dataset.TagsDatasetFacetFields(key=tag, value="true", source="DBT", field=column)
+        for column, holder in holders
+        for tag in tags(holder)
+    ]
+
+
+def _exposure(exposure: Json) -> Json:
+    shown = {key: exposure.get(key) for key in ("unique_id", "name", "type", "url")}
+    return {**shown, "owners": owner_names(exposure.get("owner"))}
+
+
+def column_lineage_facet(lineage: ColumnLineage) -> column_lineage_dataset.ColumnLineageDatasetFacet:
+    fields = {
+        name: column_lineage_dataset.Fields(_input_fields(inputs), transformationType=_overall_kind(inputs))
+        for name, inputs in lineage.columns.items()
+    }
+    return column_lineage_dataset.ColumnLineageDatasetFacet(fields, _input_fields(lineage.keys), producer=PRODUCER)
+
+
+def _input_fields(inputs: Iterable[InputColumn]) -> list[column_lineage_dataset.InputField]:
+    return [
+        column_lineage_dataset.InputField(
+            column.dataset.namespace,
+            column.dataset.name,
+            column.name,
+            [
+                column_lineage_dataset.Transformation(how.type, how.subtype, masking=how.masking)
+                for how in column.transformations
+            ],
+        )
+        for column in inputs
+    ]
+
+
+def _overall_kind(inputs: list[InputColumn]) -> str | None:
+    """The spec's older, per-column field, which is the one that Marquez shows."""
+    direct = [how for column in inputs for how in column.transformations if how.type == "DIRECT"]
+    if direct and all(how.masking for how in direct):
+        return "MASKED"
+    return "IDENTITY" if direct and all(how.subtype == "IDENTITY" for how in direct) else None

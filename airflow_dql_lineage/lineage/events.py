@@ -1,0 +1,107 @@
+"""A node's run, and the events that tell of it."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from openlineage.client.event_v2 import InputDataset, Job, OutputDataset, Run, RunEvent, RunState
+from openlineage.client.facet_v2 import job_type_job, parent_run
+from openlineage.client.uuid import generate_static_uuid
+
+from airflow_dql_lineage.version import PRODUCER
+
+
+@dataclass(frozen=True)
+class RunRef:
+    namespace: str
+    job: str
+    run_id: str
+
+
+@dataclass(frozen=True)
+class Parent:
+    """The run that ran dbt, and the topmost run above it."""
+
+    run: RunRef
+    root: RunRef
+
+    def facet(self) -> parent_run.ParentRunFacet:
+        run, root = self.run, self.root
+        return parent_run.ParentRunFacet(
+            run=parent_run.Run(run.run_id),
+            job=parent_run.Job(run.namespace, run.job),
+            root=parent_run.Root(parent_run.RootRun(root.run_id), parent_run.RootJob(root.namespace, root.job)),
+            producer=PRODUCER,
+        )
+
+
+@dataclass
+class NodeRun:
+    """One build of a relation, or all checks of one."""
+
+    name: str
+    job_type: str
+    invocation_id: str
+    started_at: datetime
+    ended_at: datetime
+    succeeded: bool
+    inputs: list[InputDataset] = field(default_factory=list)
+    # What the run set out to write. It was written only if the run succeeded.
+    targets: list[OutputDataset] = field(default_factory=list)
+    job_facets: dict[str, Any] = field(default_factory=dict)
+    run_facets: dict[str, Any] = field(default_factory=dict)
+    # Run facets that only the last event carries.
+    result_facets: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def run_id(self) -> str:
+        return str(generate_static_uuid(self.started_at, f"{self.invocation_id}/{self.name}".encode()))
+
+    @property
+    def outputs(self) -> list[OutputDataset]:
+        return self.targets if self.succeeded else []
+
+    def announced_inputs(self) -> list[InputDataset]:
+        return [InputDataset(one.namespace, one.name, facets=_lasting(one.facets)) for one in self.inputs]
+
+    def announced_targets(self) -> list[OutputDataset]:
+        return [OutputDataset(one.namespace, one.name, facets=_lasting(one.facets)) for one in self.targets]
+
+    def events(self, job: Job, parent: Parent | None) -> list[RunEvent]:
+        """START, which names the target so that a failure does not cut the graph, and then COMPLETE or FAIL."""
+        job_type = job_type_job.JobTypeJobFacet("BATCH", "DBT", self.job_type, producer=PRODUCER)
+        run_facets = self.run_facets | ({"parent": parent.facet()} if parent else {})
+
+        def event(state: RunState, time: datetime, facets: dict[str, Any], **datasets: Any) -> RunEvent:
+            return RunEvent(
+                eventType=state,
+                eventTime=time.isoformat(),
+                run=Run(self.run_id, run_facets | facets),
+                job=Job(job.namespace, job.name, {"jobType": job_type, **self.job_facets}),
+                producer=PRODUCER,
+                **datasets,
+            )
+
+        end = RunState.COMPLETE if self.succeeded else RunState.FAIL
+        return [
+            event(
+                RunState.START, self.started_at, {}, inputs=self.announced_inputs(), outputs=self.announced_targets()
+            ),
+            event(end, self.ended_at, self.result_facets, inputs=self.inputs, outputs=self.outputs),
+        ]
+
+    def child_events(self, parent: Parent) -> list[RunEvent]:
+        return self.events(Job(parent.run.namespace, f"{parent.run.job}.{self.name}"), parent)
+
+
+def _lasting(facets: dict[str, Any] | None) -> dict[str, Any]:
+    """What describes a dataset, without the results of this run."""
+    return {
+        name: facet for name, facet in (facets or {}).items() if name not in ("columnLineage", "dataQualityAssertions")
+    }
+
+
+def parse_time(text: str) -> datetime:
+    """dbt's times are UTC, with or without a mark."""
+    time = datetime.fromisoformat(text)
+    return time if time.tzinfo else time.replace(tzinfo=UTC)

@@ -1,0 +1,65 @@
+"""Our own facets. Their JSON Schemas are in `schemas/`."""
+
+from collections.abc import Sequence
+
+import attrs
+from openlineage.client.facet_v2 import DatasetFacet, RunFacet, extraction_error_run
+
+from airflow_dql_lineage.version import PRODUCER
+
+SCHEMAS = "urn:airflow-dql-lineage:facets:1-0-0"
+
+
+@attrs.define
+class DbtSummaryRunFacet(RunFacet):
+    """What one dbt command did, on the run of the task that gave it."""
+
+    invocation_id: str
+    status_counts: dict[str, int]
+    failed: list[str]
+    warned: list[str]
+    skipped: list[str]
+    columns: int
+    columns_traced: int
+
+    @staticmethod
+    def _get_schema() -> str:
+        return f"{SCHEMAS}/DbtSummaryRunFacet.json"
+
+
+@attrs.define
+class DbtResultRunFacet(RunFacet):
+    """dbt's own word on a node's run, which tells more than COMPLETE or FAIL."""
+
+    status: str
+    batches_written: int | None = None
+    batches_failed: int | None = None
+
+    @staticmethod
+    def _get_schema() -> str:
+        return f"{SCHEMAS}/DbtResultRunFacet.json"
+
+
+@attrs.define
+class DbtResourceDatasetFacet(DatasetFacet):
+    """The dbt node behind a dataset. Its id is the same in every environment."""
+
+    unique_id: str
+
+    @staticmethod
+    def _get_schema() -> str:
+        return f"{SCHEMAS}/DbtResourceDatasetFacet.json"
+
+
+def extraction_error(problems: Sequence[tuple[str, str]], total: int = 1) -> dict[str, RunFacet]:
+    """The facet for what was left out, given as (subject, reason). Nothing if nothing was."""
+    if not problems:
+        return {}
+    failed = len({subject for subject, _ in problems})
+    facet = extraction_error_run.ExtractionErrorRunFacet(
+        totalTasks=max(total, failed),
+        failedTasks=failed,
+        errors=[extraction_error_run.Error(errorMessage=reason, task=subject) for subject, reason in problems],
+        producer=PRODUCER,
+    )
+    return {"extractionError": facet}

@@ -1,0 +1,38 @@
+"""The events of a dbt run that no Airflow task has watched."""
+
+from collections.abc import Iterator
+
+from openlineage.client.event_v2 import Job, RunEvent
+
+from airflow_dql_lineage.lineage.artifacts import Artifacts
+from airflow_dql_lineage.lineage.events import NodeRun, Parent, RunRef, parse_time
+from airflow_dql_lineage.lineage.invocation import DID_NOT_RUN, InvocationLineage
+from airflow_dql_lineage.lineage.node_runs import GOOD_STATUSES
+
+
+def finished_run_events(
+    lineage: InvocationLineage, artifacts: Artifacts, namespace: str, job_name: str | None, parent: Parent | None
+) -> Iterator[RunEvent]:
+    """The nodes are children of `parent`, or else of a run that stands for the dbt command."""
+    if parent:
+        yield from _node_events(lineage, artifacts, parent)
+        return
+    metadata = lineage.manifest.metadata
+    steps = [step for result in artifacts.results for step in result.get("timing") or ()]
+    written = [step.get(key) for step in steps for key in ("started_at", "completed_at")]
+    times = [parse_time(time) for time in (metadata["generated_at"], *written) if time]
+    job = Job(namespace, job_name or f"dbt.{metadata.get('project_name') or 'project'}")
+    succeeded = all(result["status"] in (*GOOD_STATUSES, *DID_NOT_RUN) for result in artifacts.results)
+    command = NodeRun("command", "JOB", metadata["invocation_id"], min(times), max(times), succeeded)
+    command.run_facets = lineage.runs.invocation_facets()
+    reference = RunRef(job.namespace, job.name, command.run_id)
+
+    yield command.events(job, None)[0]
+    yield from _node_events(lineage, artifacts, Parent(reference, reference))
+    command.result_facets = lineage.summary_facets()
+    yield command.events(job, None)[1]
+
+
+def _node_events(lineage: InvocationLineage, artifacts: Artifacts, parent: Parent) -> Iterator[RunEvent]:
+    for run in lineage.read(artifacts.results):
+        yield from run.child_events(parent)

@@ -1,0 +1,184 @@
+"""The lineage of one dbt command, read from its results as they come."""
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from airflow_dql_lineage.lineage import columns
+from airflow_dql_lineage.lineage.catalog import Catalog, Describe
+from airflow_dql_lineage.lineage.checks import CheckGroup, ShowSql, TestGroups
+from airflow_dql_lineage.lineage.events import NodeRun
+from airflow_dql_lineage.lineage.facets import DbtSummaryRunFacet, extraction_error
+from airflow_dql_lineage.lineage.identity import Renames
+from airflow_dql_lineage.lineage.manifest import BUILT_TYPES, Json, Manifest, is_relation
+from airflow_dql_lineage.lineage.naming import Warehouse
+from airflow_dql_lineage.lineage.node_runs import GOOD_STATUSES, NodeRuns
+from airflow_dql_lineage.lineage.reads import Reader
+from airflow_dql_lineage.lineage.relations import Relation, Relations, is_external
+from airflow_dql_lineage.version import PRODUCER
+
+log = logging.getLogger(__name__)
+
+# Parsed queries are large, so only this many are held at a time.
+NODES_PER_LOOKUP = 100
+# The task's own event has to pass the listener's time limit, whatever the project's size.
+NODES_LISTED = 100
+DID_NOT_RUN = ("skipped", "no-op", "reused")
+
+
+class InvocationLineage:
+    def __init__(
+        self,
+        manifest: Manifest,
+        selected: Iterable[str],
+        warehouse: Warehouse,
+        catalog: Catalog,
+        project_dir: Path,
+        show_sql: ShowSql | None = None,
+    ) -> None:
+        self.manifest = manifest
+        self.runs = NodeRuns(manifest, warehouse, show_sql)
+        # What was left out, as (node, reason).
+        self.problems: list[tuple[str, str]] = []
+        self._relations = Relations(warehouse, catalog, project_dir)
+        self._tests = TestGroups(manifest, selected)
+        self._statuses: dict[str, str] = {}
+        self._columns = self._columns_traced = 0
+
+    @classmethod
+    def of_plan(
+        cls,
+        plan: Json,
+        project_dir: Path,
+        describe: Describe | None,
+        *,
+        stored_tables: Iterable[Json] = (),
+        renames: Renames | None = None,
+        dataset_namespace: str = "",
+        show_sql: ShowSql | None = None,
+    ) -> "InvocationLineage":
+        """A plan holds the `manifest`, the `selected` ids, the `target`'s name and its `connection` fields."""
+        manifest = Manifest(plan["manifest"])
+        logical = (plan["connection"]["type"], manifest.metadata.get("project_name") or "dbt", plan["target"])
+        warehouse = Warehouse(plan["connection"], logical, renames, dataset_namespace)
+        catalog = Catalog(describe, warehouse.ignores_case, stored_tables)
+        return cls(manifest, plan["selected"], warehouse, catalog, project_dir, show_sql)
+
+    def read(self, results: Sequence[Json]) -> Iterator[NodeRun]:
+        """The runs that these results complete, in dbt's order."""
+        for start in range(0, len(results), NODES_PER_LOOKUP):
+            yield from self._read_together(results[start : start + NODES_PER_LOOKUP])
+
+    def finish(self) -> Iterator[NodeRun]:
+        """The test runs that dbt left unfinished."""
+        yield from self._describe([], self._tests.rest())
+
+    def unfinished(self, unique_id: str) -> NodeRun | None:
+        """What a node that has no result was going to read and write."""
+        node = self.manifest.nodes[unique_id]
+        reader = Reader(node, self.manifest.parents(node), None, self._relations)
+        result = {"unique_id": unique_id, "status": self._statuses.get(unique_id, "interrupted")}
+        return next(iter(list(self._describe([(result, reader)], []))), None)
+
+    def summary_facets(self) -> dict[str, Any]:
+        def nodes(wanted: Callable[[str], bool]) -> list[str]:
+            return [unique_id for unique_id, status in self._statuses.items() if wanted(status)][:NODES_LISTED]
+
+        summary = DbtSummaryRunFacet(
+            invocation_id=self.manifest.metadata["invocation_id"],
+            status_counts=dict(Counter(self._statuses.values())),
+            failed=nodes(lambda status: status not in (*GOOD_STATUSES, *DID_NOT_RUN)),
+            warned=nodes(lambda status: status == "warn"),
+            skipped=nodes(lambda status: status == "skipped"),
+            columns=self._columns,
+            columns_traced=self._columns_traced,
+            producer=PRODUCER,
+        )
+        return {"dbt_summary": summary, **extraction_error(self.problems[:NODES_LISTED], len(self._statuses))}
+
+    def log_report(self) -> None:
+        for subject, reason in self.problems:
+            log.warning("Lineage of %s: %s", subject, reason)
+        if self._columns:
+            log.info("%d of %d columns traced", self._columns_traced, self._columns)
+
+    def _read_together(self, results: Sequence[Json]) -> Iterator[NodeRun]:
+        builds: list[tuple[Json, Reader]] = []
+        groups: list[CheckGroup] = []
+        for result in results:
+            unique_id, kind = result["unique_id"], result["unique_id"].partition(".")[0]
+            self._statuses[unique_id] = result["status"]
+            with self._guard(unique_id):
+                groups += self._tests.add(result)
+                if result["status"] in DID_NOT_RUN or kind not in (*BUILT_TYPES, "source"):
+                    continue
+                node = self.manifest.nodes[unique_id]
+                if kind == "source":
+                    groups.append(CheckGroup(node, results=[result]))
+                elif is_relation(node):
+                    code = result.get("compiled_code") or node.get("compiled_code")
+                    builds.append((result, Reader(node, self.manifest.parents(node), code, self._relations)))
+        return self._describe(builds, groups)
+
+    def _describe(self, builds: Sequence[tuple[Json, Reader]], groups: Sequence[CheckGroup]) -> Iterator[NodeRun]:
+        relations = self._relations
+        with self._guard("catalog"):
+            tested = [
+                group.subject for group in groups if is_relation(group.subject) and not is_external(group.subject)
+            ]
+            relations.catalog.look_up(
+                read=[*map(relations.name_of, tested), *(name for _, reader in builds for name in reader.names())],
+                written=[reader.target for _, reader in builds],
+            )
+        for result, reader in builds:
+            with self._guard(result["unique_id"]):
+                yield self._build_run(result, reader)
+        for group in groups:
+            with self._guard(group.subject["unique_id"]):
+                yield self.runs.check(group, relations.of(group.subject) if is_relation(group.subject) else [])
+
+    def _build_run(self, result: Json, reader: Reader) -> NodeRun:
+        relations, node = self._relations, reader.node
+        reads = reader.resolve()
+        problems, lineage = reads.problems, None
+        written = result["status"] in GOOD_STATUSES
+        table = relations.catalog.find(reader.target)
+        if written and not (table and table.live) and (table := columns.infer_table(reader, reads, relations)):
+            relations.catalog.add(table)
+        target = relations.table(reader.target, node)
+        if written:
+            problems += _unknown_columns([target, *reads.inputs])
+            if table and node["resource_type"] != "seed":
+                lineage = columns.trace(reader, reads, table, target.dataset)
+                self._columns += len(table.columns)
+                self._columns_traced += len(lineage.columns)
+                problems += _untraced_columns(lineage)
+        self.problems += [(node["unique_id"], problem) for problem in problems]
+        return self.runs.build(result, target, reads.inputs, reader.sql, lineage, problems)
+
+    @contextmanager
+    def _guard(self, subject: str) -> Iterator[None]:
+        """A fault of ours costs one node its lineage, and no other."""
+        try:
+            yield
+        except Exception as error:
+            log.exception("Could not read the lineage of %s", subject)
+            self.problems.append((subject, f"its lineage could not be read ({type(error).__name__}; see the log)"))
+
+
+def _unknown_columns(relations: Iterable[Relation]) -> list[str]:
+    return [
+        f"the columns of {relation.dataset.name} are unknown"
+        for relation in relations
+        if not relation.table and not relation.is_file
+    ]
+
+
+def _untraced_columns(lineage: columns.ColumnLineage) -> list[str]:
+    by_reason = defaultdict(list)
+    for column, reason in lineage.untraced.items():
+        by_reason[reason].append(column)
+    return [f"{', '.join(names)} not traced: {reason}" for reason, names in by_reason.items()]

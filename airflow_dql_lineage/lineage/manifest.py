@@ -1,0 +1,102 @@
+"""Questions about dbt's manifest, which may be whole or hold only what one run needs."""
+
+import re
+from collections import ChainMap, defaultdict
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+Json = dict[str, Any]
+
+SECTIONS = ("nodes", "sources", "unit_tests", "functions", "metrics", "semantic_models")
+BUILT_TYPES = ("model", "seed", "snapshot")
+TEST_TYPES = ("test", "unit_test")
+
+
+def config(node: Json) -> Json:
+    return node.get("config") or {}
+
+
+def meta(node: Json) -> Json:
+    """dbt has moved `meta` under `config`, and manifests differ in which of the two they fill."""
+    return {**(node.get("source_meta") or {}), **(node.get("meta") or {}), **(config(node).get("meta") or {})}
+
+
+def tags(node: Json) -> list[str]:
+    configured = config(node).get("tags") or []
+    return list(
+        dict.fromkeys([*(node.get("tags") or []), *([configured] if isinstance(configured, str) else configured)])
+    )
+
+
+def is_relation(node: Json) -> bool:
+    return node["resource_type"] in (*BUILT_TYPES, "source") and config(node).get("materialized") != "ephemeral"
+
+
+def owner_names(owner: object) -> list[str]:
+    """Owners are written as a name, a list, or a mapping with a name or an e-mail address."""
+    if isinstance(owner, dict):
+        return owner_names(owner.get("name") or owner.get("email"))
+    if isinstance(owner, list):
+        return [name for one in owner for name in owner_names(one)]
+    return [str(owner)] if owner else []
+
+
+class Manifest:
+    def __init__(self, content: Json) -> None:
+        self.metadata: Json = content["metadata"]
+        self.nodes: ChainMap[str, Json] = ChainMap(*(content.get(section) or {} for section in SECTIONS))
+        self._exposures: Json = content.get("exposures") or {}
+        self._groups = {group["name"]: group for group in (content.get("groups") or {}).values()}
+
+    def relations(self, unique_ids: Iterable[str]) -> list[Json]:
+        return [self.nodes[one] for one in unique_ids if one in self.nodes and is_relation(self.nodes[one])]
+
+    def parents(self, node: Json) -> list[Json]:
+        """The relations that a node declares. Ephemeral models, functions and metrics are seen through."""
+        found: list[Json] = []
+        queue = list(dict.fromkeys(_depends_on(node)))
+        seen = set(queue)
+        for unique_id in queue:
+            parent = self.nodes.get(unique_id)
+            if parent and is_relation(parent):
+                found.append(parent)
+            elif parent:
+                new = [one for one in dict.fromkeys(_depends_on(parent)) if one not in seen]
+                seen.update(new)
+                queue += new
+        return found
+
+    def tested_by(self, test: Json) -> list[Json]:
+        """What a test is about. A generic test is about one node, though it may read others."""
+        if test["resource_type"] == "unit_test":
+            subjects = list(_depends_on(test))[:1]
+        elif test.get("attached_node"):
+            subjects = [test["attached_node"]]
+        else:
+            # dbt leaves attached_node empty for a source.
+            argument = str(((test.get("test_metadata") or {}).get("kwargs") or {}).get("model"))
+            source = re.search(r"""source\(\s*['"](.+?)['"]\s*,\s*['"](.+?)['"]""", argument)
+            parents = self.parents(test)
+            named = [one for one in parents if source and (one.get("source_name"), one["name"]) == source.groups()]
+            return named or parents or [test]
+        return [self.nodes[unique_id] for unique_id in subjects if unique_id in self.nodes] or [test]
+
+    def owners(self, node: Json) -> list[str]:
+        group = self._groups.get(node.get("group") or config(node).get("group"), {})
+        return list(dict.fromkeys(owner_names([meta(node).get("owner"), meta(node).get("owners"), group.get("owner")])))
+
+    def exposures(self, node: Json) -> list[Json]:
+        return self._exposures_by_parent.get(node["unique_id"], [])
+
+    @cached_property
+    def _exposures_by_parent(self) -> dict[str, list[Json]]:
+        by_parent = defaultdict(list)
+        for exposure in self._exposures.values():
+            for parent in self.parents(exposure):
+                by_parent[parent["unique_id"]].append(exposure)
+        return by_parent
+
+
+def _depends_on(node: Json) -> Iterable[str]:
+    return (node.get("depends_on") or {}).get("nodes") or ()

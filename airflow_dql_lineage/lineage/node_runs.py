@@ -1,0 +1,153 @@
+"""Describes one result of dbt's as a run: its times, datasets and facets."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from openlineage.client.event_v2 import InputDataset, OutputDataset
+from openlineage.client.facet_v2 import (
+    data_quality_assertions_dataset,
+    documentation_job,
+    error_message_run,
+    external_query_run,
+    output_statistics_output_dataset,
+    ownership_job,
+    processing_engine_run,
+    sql_job,
+    tags_run,
+    test_run,
+)
+
+from airflow_dql_lineage.lineage import checks
+from airflow_dql_lineage.lineage.columns import ColumnLineage
+from airflow_dql_lineage.lineage.datasets import column_lineage_facet, dataset_facets
+from airflow_dql_lineage.lineage.events import NodeRun, parse_time
+from airflow_dql_lineage.lineage.facets import DbtResultRunFacet, extraction_error
+from airflow_dql_lineage.lineage.manifest import Json, Manifest, config, tags
+from airflow_dql_lineage.lineage.naming import Warehouse
+from airflow_dql_lineage.lineage.processor import Processor
+from airflow_dql_lineage.lineage.relations import Relation
+from airflow_dql_lineage.version import PRODUCER, __version__
+
+GOOD_STATUSES = ("success", "pass", "warn")
+
+
+class NodeRuns:
+    def __init__(self, manifest: Manifest, warehouse: Warehouse, show_sql: checks.ShowSql | None) -> None:
+        self._manifest = manifest
+        self._warehouse = warehouse
+        self._show_sql = show_sql
+        self._processor = Processor(warehouse.adapter)
+
+    def invocation_facets(self) -> dict[str, Any]:
+        metadata = self._manifest.metadata
+        engine = processing_engine_run.ProcessingEngineRunFacet(
+            version=metadata["dbt_version"], name="dbt", openlineageAdapterVersion=__version__, producer=PRODUCER
+        )
+        return {"processing_engine": engine, "dbt_run": self._processor.invocation_facet(metadata)}
+
+    def build(
+        self,
+        result: Json,
+        target: Relation,
+        inputs: Sequence[Relation],
+        sql: str | None,
+        columns: ColumnLineage | None,
+        problems: Sequence[str],
+    ) -> NodeRun:
+        node = self._manifest.nodes[result["unique_id"]]
+        run = self._run(node["unique_id"], node["resource_type"].upper(), node, [result], problems)
+        run.inputs = [self._input(relation) for relation in inputs]
+        run.targets = [self._output(target, result, columns)]
+        if description := node.get("description"):
+            run.job_facets["documentation"] = documentation_job.DocumentationJobFacet(description, producer=PRODUCER)
+        if sql and self._show_sql:
+            run.job_facets["sql"] = sql_job.SQLJobFacet(self._show_sql(sql), self._warehouse.adapter, producer=PRODUCER)
+        if query_id := self._processor.query_id(result):
+            run.result_facets["externalQuery"] = external_query_run.ExternalQueryRunFacet(
+                query_id, target.dataset.namespace, producer=PRODUCER
+            )
+        if batches := result.get("batch_results"):
+            run.result_facets["dbt_result"] = DbtResultRunFacet(
+                result["status"], len(batches["successful"]), len(batches["failed"]), producer=PRODUCER
+            )
+        return run
+
+    def check(self, group: checks.CheckGroup, tested: Sequence[Relation]) -> NodeRun:
+        subject = group.subject
+        kind = "freshness" if group.results[0]["unique_id"].startswith("source.") else "test"
+        name = subject["unique_id"] if subject["resource_type"] == "test" else f"{subject['unique_id']}.{kind}"
+        run = self._run(name, kind.upper(), subject, group.results, [])
+        tests = [self._manifest.nodes[result["unique_id"]] for result in group.results]
+        details = [
+            checks.execution(test, result, self._show_sql) for test, result in zip(tests, group.results, strict=True)
+        ]
+        run.result_facets["test"] = test_run.TestRunFacet(details, producer=PRODUCER)
+        # A unit test runs on made-up rows, and so says nothing about the relation.
+        on_data = [pair for pair in zip(tests, details, strict=True) if pair[0]["resource_type"] != "unit_test"]
+        for relation in tested if on_data else ():
+            facet: Any = data_quality_assertions_dataset.DataQualityAssertionsDatasetFacet(
+                [checks.assertion(test, detail, relation.table) for test, detail in on_data], producer=PRODUCER
+            )
+            # The spec has it among the input facets; Marquez shows it only from the others.
+            assertions = {"dataQualityAssertions": facet}
+            run.inputs.append(self._input(relation, assertions))
+        return run
+
+    def _run(self, name: str, job_type: str, node: Json, results: Sequence[Json], problems: Sequence[str]) -> NodeRun:
+        times = [time for result in results for time in self._times(result)]
+        statuses = [result["status"] for result in results]
+        failed = [status for status in statuses if status not in GOOD_STATUSES]
+        status = failed[0] if failed else "warn" if "warn" in statuses else statuses[0]
+        run = NodeRun(name, job_type, self._manifest.metadata["invocation_id"], min(times), max(times), not failed)
+        run.job_facets["dbt_node"] = self._processor.node_facet(node)
+        if owners := self._manifest.owners(node):
+            run.job_facets["ownership"] = ownership_job.OwnershipJobFacet(
+                [ownership_job.Owner(owner) for owner in owners], producer=PRODUCER
+            )
+        run.run_facets = self.invocation_facets()
+        if node_tags := tags(node):
+            fields = [tags_run.TagsRunFacetFields(tag, "true", "DBT") for tag in node_tags]
+            run.run_facets["tags"] = tags_run.TagsRunFacet(fields, producer=PRODUCER)
+        run.result_facets["dbt_result"] = DbtResultRunFacet(status, producer=PRODUCER)
+        run.result_facets |= extraction_error([(node["unique_id"], problem) for problem in problems])
+        if failed:
+            run.result_facets["errorMessage"] = error_message_run.ErrorMessageRunFacet(
+                f"dbt's status is '{status}'. Its message can quote rows, and is only in the log.",
+                node.get("language") or "sql",
+                producer=PRODUCER,
+            )
+        return run
+
+    def _times(self, result: Json) -> list[datetime]:
+        """When it was executed or, if it never got so far, compiled."""
+        steps = [step for step in result.get("timing") or () if step.get("started_at")]
+        steps = [step for step in steps if step["name"] == "execute"] or steps
+        times = [parse_time(step[key]) for step in steps for key in ("started_at", "completed_at") if step.get(key)]
+        written = self._manifest.metadata.get("generated_at")
+        return times or [parse_time(written) if written else datetime.now(UTC)]
+
+    def _input(self, relation: Relation, results: dict[str, Any] | None = None) -> InputDataset:
+        facets = dataset_facets(relation, self._manifest, self._processor) | (results or {})
+        return InputDataset(relation.dataset.namespace, relation.dataset.name, facets=facets, inputFacets=results or {})
+
+    def _output(self, relation: Relation, result: Json, columns: ColumnLineage | None) -> OutputDataset:
+        facets = dataset_facets(relation, self._manifest, self._processor)
+        if columns and columns.columns:
+            facets["columnLineage"] = column_lineage_facet(columns)
+        statistics: dict[str, Any] = {}
+        if (rows := self._rows_written(relation, result)) is not None:
+            statistics["outputStatistics"] = output_statistics_output_dataset.OutputStatisticsOutputDatasetFacet(
+                rowCount=rows, producer=PRODUCER
+            )
+        return OutputDataset(relation.dataset.namespace, relation.dataset.name, facets=facets, outputFacets=statistics)
+
+    def _rows_written(self, relation: Relation, result: Json) -> int | None:
+        materialized = config(relation.node or {}).get("materialized")
+        response = result.get("adapter_response") or {}
+        rows = response.get("rows_affected")
+        # Snowflake counts the one-row reply to CREATE TABLE AS.
+        is_reply = self._warehouse.adapter == "snowflake" and rows == 1 and response.get("code") == "SUCCESS"
+        if materialized != "view" and isinstance(rows, int | float) and rows >= 0 and not is_reply:
+            return int(rows)
+        return relation.table.row_count if materialized == "table" and relation.table else None

@@ -1,0 +1,103 @@
+"""What a node reads: the relations that it declares, set right by what its SQL says."""
+
+from dataclasses import dataclass, field
+
+from airflow_dql_lineage.lineage.identity import Dataset
+from airflow_dql_lineage.lineage.manifest import Json
+from airflow_dql_lineage.lineage.naming import dotted
+from airflow_dql_lineage.lineage.relations import Relation, Relations, is_external
+from airflow_dql_lineage.sql import Query, SqlError, TableName, parse_query
+
+
+@dataclass
+class Reads:
+    inputs: list[Relation] = field(default_factory=list)
+    # What each of the query's table names stands for. That may be the node's own table.
+    meanings: dict[TableName, Relation] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+
+
+class Reader:
+    """Works in two steps, so that the warehouse can be asked about many nodes at once: `names`, then `resolve`."""
+
+    def __init__(self, node: Json, parents: list[Json], code: str | None, relations: Relations) -> None:
+        self.node = node
+        self.target = relations.name_of(node)
+        self.sql = code if node.get("language", "sql") == "sql" else None
+        self.query: Query | None = None
+        self._relations = relations
+        self._problems: list[str] = []
+        if self.sql:
+            try:
+                self.query = parse_query(self.sql, relations.warehouse.dialect)
+            except SqlError as error:
+                self._problems.append(f"only declared inputs are reported, and no column lineage: {error}")
+        tables = self.query.tables if self.query else ()
+        self._candidates = {name: relations.warehouse.candidates(name, self.target.database) for name in tables}
+        self._in_query = {relations.key(name) for names in self._candidates.values() for name in names}
+        self._parents = [self._as_compiled(parent) for parent in parents if not self._only_mentioned(parent)]
+
+    def names(self) -> list[TableName]:
+        declared = [self._relations.name_of(parent) for parent in self._parents if not is_external(parent)]
+        return [*declared, *(name for names in self._candidates.values() for name in names)]
+
+    def resolve(self) -> Reads:
+        relations = self._relations
+        reads = Reads(problems=list(self._problems))
+        found = [relation for parent in self._parents for relation in relations.of(parent)]
+        declared = {
+            relations.key(relations.name_of(node)): node
+            for node in (*self._parents, self.node)
+            if not is_external(node)
+        }
+        for written, candidates in self._candidates.items():
+            if relation := self._meaning(written, candidates, declared):
+                reads.meanings[written] = relation
+            else:
+                reads.problems.append(
+                    f"{dotted(written)} is left out: the warehouse does not list it as a table or view"
+                )
+        found += reads.meanings.values()
+        found += [relations.file(location) for location in (self.query.files if self.query else ())]
+        if self.node["resource_type"] == "seed":
+            found.append(relations.file(relations.seed_file(self.node)))
+        inputs: dict[Dataset, Relation] = {}
+        for relation in found:
+            inputs.setdefault(relation.dataset, relation)
+        inputs.pop(relations.table(self.target).dataset, None)
+        reads.inputs = list(inputs.values())
+        return reads
+
+    def _meaning(self, written: TableName, candidates: list[TableName], declared: dict[str, Json]) -> Relation | None:
+        relations = self._relations
+        for name in candidates:
+            if node := declared.get(relations.key(name)):
+                return relations.table(relations.name_of(node), node)
+            if relations.catalog.find(name):
+                return relations.table(name)
+        # With no word from the warehouse, a name with a schema is taken as written. A bare one could be anything.
+        if written.schema and not relations.catalog.lacks(candidates[0]):
+            return relations.table(candidates[0])
+        return None
+
+    def _is_in_query(self, node: Json) -> bool:
+        return self._relations.key(self._relations.name_of(node)) in self._in_query
+
+    def _as_compiled(self, parent: Json) -> Json:
+        """With --defer, ref() may have given the relation of another environment."""
+        if not parent.get("defer_relation") or self._is_in_query(parent):
+            return parent
+        place = {key: parent["defer_relation"].get(key) for key in ("database", "schema", "alias", "relation_name")}
+        deferred = {**parent, **place}
+        return deferred if place["relation_name"] and self._is_in_query(deferred) else parent
+
+    def _only_mentioned(self, parent: Json) -> bool:
+        """dbt also renders a ref() in a SQL comment. That is no input, unless it is a `depends_on` hint.
+
+        A parent that the SQL does not show at all stays: a hook or a macro's query reads it.
+        """
+        text = parent.get("relation_name")
+        if not (text and self.sql and self.query) or self._is_in_query(parent):
+            return False
+        mentions = sum(comment.count(text) for comment in self.query.comments if "depends" not in comment.lower())
+        return mentions > 0 and mentions == self.sql.count(text)

@@ -1,0 +1,58 @@
+import os
+import tempfile
+
+import pytest
+
+from tests.support.airflow import Airflow
+
+# Before anything imports Airflow: no test reads or writes the developer's own settings, or talks to the outside.
+for name in [name for name in os.environ if name.startswith(("AIRFLOW", "OPENLINEAGE", "DQL_", "DBT_"))]:
+    del os.environ[name]
+HOME = tempfile.TemporaryDirectory(prefix="airflow-home-")
+os.environ.update(
+    AIRFLOW_HOME=HOME.name,
+    XDG_CACHE_HOME=os.environ.get("XDG_CACHE_HOME", f"{HOME.name}/cache"),
+    UV_CACHE_DIR=os.environ.get("UV_CACHE_DIR", os.path.expanduser("~/.cache/uv")),  # noqa: PTH111
+    DBT_SEND_ANONYMOUS_USAGE_STATS="false",
+    DO_NOT_TRACK="1",
+    SCARF_NO_ANALYTICS="true",
+    AWS_EC2_METADATA_DISABLED="true",
+)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """CI starts every server, so there a test that skips has not been run, and fails."""
+    report = yield
+    if report.skipped and os.environ.get("CI") == "true":
+        report.outcome, report.longrepr = "failed", f"Skipped in CI: {report.longrepr}"
+    return report
+
+
+def server_url(variable):
+    return os.environ.get(variable) or pytest.skip(f"{variable} is not set; scripts/servers starts the server")
+
+
+@pytest.fixture(scope="session")
+def postgres_url():
+    return server_url("POSTGRES_URL")
+
+
+@pytest.fixture(scope="session")
+def marquez_url():
+    return server_url("MARQUEZ_URL")
+
+
+@pytest.fixture(scope="session")
+def new_airflow(tmp_path_factory):
+    """Makes an Airflow with an empty, migrated database."""
+    template = Airflow(tmp_path_factory.mktemp("airflow-template"))
+    migration = template.command("db", "migrate")
+    assert migration.returncode == 0, migration.stdout
+    template.query("pragma wal_checkpoint")
+    return lambda: Airflow(tmp_path_factory.mktemp("airflow"), template.home / "airflow.db")
+
+
+@pytest.fixture
+def airflow(new_airflow):
+    return new_airflow()

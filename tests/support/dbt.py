@@ -1,0 +1,60 @@
+"""Runs real dbt and reads its lineage as the operators do, without the seconds that Airflow takes to start."""
+
+import json
+import sys
+import uuid
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from openlineage.client.serde import Serde
+
+from airflow_dql_lineage.dbt.runner import DbtRunner, Invocation
+from airflow_dql_lineage.errors import DqlLineageError
+from airflow_dql_lineage.lineage.events import Parent, RunRef
+from airflow_dql_lineage.lineage.invocation import InvocationLineage
+from tests.support.events import Events
+
+
+@dataclass
+class DbtResult:
+    project: Path
+    options: dict
+    events: Events = field(default_factory=Events)
+    lines: list = field(default_factory=list)
+    error: Exception | None = None
+    lineage: InvocationLineage | None = None
+
+    @property
+    def log(self):
+        return "\n".join(self.lines)
+
+    def started(self):
+        task = RunRef("default", "dag.task", str(uuid.uuid4()))
+        self.parent = Parent(task, task)
+
+    def planned(self, plan, describe):
+        self.lineage = InvocationLineage.of_plan(plan, self.project, describe, **self.options)
+
+    def finished(self, results):
+        self._add(self.lineage.read(results))
+
+    def ended(self):
+        self._add(self.lineage.finish() if self.lineage else ())
+
+    def _add(self, runs):
+        self.events += [json.loads(Serde.to_json(event)) for run in runs for event in run.child_events(self.parent)]
+
+
+def invocation(project, *command, **arguments):
+    defaults = {"python": Path(sys.executable), "cache_dir": project.parent / "cache"}
+    return Invocation(command or ("build",), project, **defaults | arguments)
+
+
+def run_dbt(project, *command, may_fail=False, lineage_options=None, **arguments):
+    result = DbtResult(project, lineage_options or {})
+    try:
+        DbtRunner(invocation(project, *command, **arguments), result.lines.append).run(result)
+    except DqlLineageError as error:
+        assert may_fail, result.log
+        result.error = error
+    return result
