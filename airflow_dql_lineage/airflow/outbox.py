@@ -9,7 +9,7 @@ import logging
 import math
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from airflow.providers.common.compat.sdk import Stats
@@ -69,6 +69,9 @@ def delivering(task_run_id: str) -> Iterator[OpenLineageClient]:
         # A client made here is dropped: its threads and sockets would be of no use in the end hook's fork.
         client.transport, adapter._client = configured, inherited
         _finish(outbox, shipment, task_run_id, limit)
+        if inherited is None:
+            with suppress(Exception):  # Nothing is left in the wrapped transport to lose.
+                outbox.close(0)
 
 
 def configured_outbox() -> OutboxTransport:
@@ -98,14 +101,14 @@ def _outbox_around(transport: Transport) -> OutboxTransport:
 
 
 def _finish(outbox: OutboxTransport, shipment: Shipment, task_run_id: str, limit: float) -> None:
-    timeout = outbox.config.delivery_timeout
-    patience = _patience_by_run[task_run_id] = Patience(timeout if shipment.began_clear else timeout / 2)
+    patience = _patience_by_run[task_run_id] = Patience.within(outbox.config.delivery_timeout / 2)
+    half = patience.left
     try:
+        if shipment.began_clear(patience):
+            patience.left += half
         shipment.wait_for_own(patience, limit)
     finally:
         tally = shipment.close()
-        for route in outbox.routes:
-            route.destination.close()
     _report(tally)
 
 
@@ -135,18 +138,19 @@ class _InHook(Transport):
 
     def __init__(self, transport: Transport) -> None:
         self.outbox = _outbox_around(transport)
-        self._deadline: float | None = time.monotonic() + openlineage_conf.execution_timeout() * _HOOK_SHARE
+        self._began = time.monotonic()
 
     def emit(self, event: Any) -> None:
-        deadline, self._deadline = self._deadline, None
-        if deadline is None:
+        limit, spent = openlineage_conf.execution_timeout(), time.monotonic() - self._began
+        self._began = -math.inf
+        if spent > limit:
             # With execute_in_thread the client outlives the hook, and other tasks' events come by.
             self.outbox.emit(event)
             return
-        patience = _patience_by_run.pop(event.run.runId, Patience(self.outbox.config.delivery_timeout / 2))
+        patience = _patience_by_run.pop(event.run.runId, Patience.within(self.outbox.config.delivery_timeout / 2))
         # execute() tries a START again while dbt runs, which costs nothing.
         retry = event.eventType != RunState.START
-        tally = self.outbox.send(event, patience, deadline - time.monotonic(), backlog=False, retry=retry)
+        tally = self.outbox.send(event, patience, limit * _HOOK_SHARE - spent, backlog=0, retry=retry)
         if not tally.delivered or tally.waiting:
             log.warning("The task's own lineage event: %s", tally)
 

@@ -2,10 +2,11 @@
 
 import logging
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from airflow_dql_lineage.delivery.errors import OutboxError, describe
 from airflow_dql_lineage.delivery.folders import open_folder, without_credentials
@@ -80,7 +81,10 @@ def replay(transport: OutboxTransport, timeout: float = REPLAY_TIMEOUT, *, set_a
             listing = queue.listing()  # Also turns an unreadable outbox into an error, not into "nothing waits".
             for entry in listing.aside if set_aside else ():
                 queue.take_back(entry)
-    shipment = transport.shipment()
+            if listing.troubled and (trouble := queue.trouble()).retry_at:
+                # Whoever asks for a replay wants an attempt now.
+                queue.note(replace(trouble, retry_at=0.0))
+    shipment = transport.shipment(backlog=sys.maxsize)
     try:
         shipment.start()
         shipment.wait_for_all(Patience(timeout))

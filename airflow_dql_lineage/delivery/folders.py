@@ -181,14 +181,14 @@ class RemoteFolder:
         finally:
             self.remove(f"{claims}/{mine}")
 
-    def _call(self, operation: Callable[[Any, str], T], name: str, timeout: float = STORE_TIMEOUT) -> T:
+    def _call(self, operation: Callable[[Any, str], T], name: str, timeout: float | None = None) -> T:
         """Run an operation with a time limit: the stores' own clients retry for minutes."""
         if time.monotonic() >= self._silent_until:
             fs, root = self._filesystem()
             outcome: Future[T] = Future()
             path = f"{root}/{name}".rstrip("/")
             threading.Thread(target=_settle, args=(outcome, operation, fs, path), daemon=True).start()
-            deadline = time.monotonic() + timeout
+            deadline = time.monotonic() + (timeout or STORE_TIMEOUT)
             while self._silent_until <= time.monotonic() < deadline:
                 if wait([outcome], timeout=0.1).done:
                     return outcome.result()

@@ -2,7 +2,7 @@
 
 import random
 import time
-from dataclasses import dataclass
+from collections import Counter
 
 from airflow_dql_lineage.delivery.entry import Entry
 from airflow_dql_lineage.delivery.errors import Blame, DeliveryError
@@ -18,17 +18,12 @@ BAD_LUCK = 1e-6
 LEAST_FAILURE_RATE = 0.09
 
 
-@dataclass
-class _Failures:
-    count: int = 0
-    accepted_before: int = 0
-
-
 class Pace:
     def __init__(self) -> None:
         self.trouble = Trouble()
         self.resting: dict[Entry, float] = {}
-        self._failures: dict[Entry, _Failures] = {}
+        self._rests: Counter[Entry] = Counter()
+        self._failed: dict[Entry, int] = {}  # How many events had been accepted when each last failed.
         self._accepted = 0
         self._streak = 0
         self._next_probe = 0.0
@@ -59,19 +54,18 @@ class Pace:
         self._streak += 1
         if error.retry_after:
             self.trouble.retry_at = time.time() + min(error.retry_after, LONGEST_RETRY_AFTER)
-        failures = self._failures.setdefault(entry, _Failures(accepted_before=self._accepted))
-        others_passed = self._accepted > failures.accepted_before
-        failures.count, failures.accepted_before = failures.count + 1, self._accepted
+        others_passed = self._accepted > self._failed.get(entry, self._accepted)
+        self._failed[entry] = self._accepted
         if error.blame is Blame.RECEIVER or not others_passed:
             return False
         # The more events fail, the less it means that this one did.
-        rate = max(LEAST_FAILURE_RATE, len(self._failures) / (len(self._failures) + self._accepted))
+        rate = max(LEAST_FAILURE_RATE, len(self._failed) / (len(self._failed) + self._accepted))
         luck = self.trouble.luck[entry.name] = self.trouble.luck.get(entry.name, 1.0) * rate
         return luck < BAD_LUCK
 
     def rest(self, entry: Entry) -> None:
-        count = self._failures[entry].count if entry in self._failures else 1
-        seconds = min(LONGEST_REST, FIRST_REST * 2 ** min(count - 1, 10))
+        seconds = min(LONGEST_REST, FIRST_REST * 2 ** min(self._rests[entry], 10))
+        self._rests[entry] += 1
         self.resting[entry] = time.monotonic() + seconds * random.uniform(0.7, 1.0)
 
     def rested(self, *, everyone: bool = False) -> list[Entry]:

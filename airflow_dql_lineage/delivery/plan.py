@@ -13,20 +13,21 @@ _URGENT, _BACKLOG = 0, 1
 class Plan:
     """An event follows the previous event of its job, and the latest earlier event of its parent's run.
 
-    The plan holds `own`, `backlog`, and whatever in `entries` must go before them. Our own events, and those that they
+    Of `entries`, it holds `own`, `backlog` and whatever must go before them. Our own events, and those that they
     follow, are urgent and go first.
     """
 
     def __init__(self, entries: list[Entry], own: Collection[Entry], backlog: Collection[Entry]) -> None:
-        self._rank = {entry: _BACKLOG for entry in entries if entry in backlog} | dict.fromkeys(own, _URGENT)
+        entries = sorted(entries)
+        urgent = _with_all_before(entries, own)
+        planned = _with_all_before(entries, {*own, *backlog}) if backlog else urgent
+        self._rank = dict.fromkeys(planned, _BACKLOG) | dict.fromkeys(urgent, _URGENT)
         self._blockers: dict[Entry, int] = {}
         self._followers: dict[Entry, list[Entry]] = defaultdict(list)
-        for entry, earlier in reversed(_with_predecessors(entries)):
-            if entry in self._rank:
-                self._blockers[entry] = len(earlier)
-                for other in earlier:
-                    self._followers[other].append(entry)
-                    self._rank[other] = min(self._rank[entry], self._rank.get(other, _BACKLOG))
+        for entry, earlier in _with_predecessors(planned):
+            self._blockers[entry] = len(earlier)
+            for other in earlier:
+                self._followers[other].append(entry)
         self._ready = sorted((rank, entry) for entry, rank in self._rank.items() if not self._blockers[entry])
 
     def __len__(self) -> int:
@@ -58,11 +59,24 @@ class Plan:
             self.offer(follower)
 
 
+def _with_all_before(entries: list[Entry], wanted: Collection[Entry]) -> list[Entry]:
+    """One light pass, which is all that the rest of a large backlog costs."""
+    jobs: set[str] = set()
+    runs: set[str] = set()
+    found = []
+    for entry in reversed(entries):
+        if entry.job in jobs or entry.run in runs or entry in wanted:
+            found.append(entry)
+            jobs.add(entry.job)
+            runs |= {entry.run, entry.parent} - {NO_KEY}
+    return found[::-1]
+
+
 def _with_predecessors(entries: list[Entry]) -> list[tuple[Entry, set[Entry]]]:
     last_of_job: dict[str, Entry] = {}
     last_of_run: dict[str, Entry] = {}
     pairs = []
-    for entry in sorted(entries):
+    for entry in entries:
         earlier = (last_of_job.get(entry.job), last_of_run.get(entry.run), last_of_run.get(entry.parent))
         pairs.append((entry, {other for other in earlier if other}))
         last_of_job[entry.job] = entry

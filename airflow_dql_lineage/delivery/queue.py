@@ -39,6 +39,7 @@ class Queue:
         self._folder = open_folder(location, FORMAT, name)
         self._max_bytes = max_bytes
         self._bytes: int | None = None
+        self._parsed: dict[str, dict[str, Entry | None]] = {}  # The last listing, which the next mostly repeats.
 
     def put(self, entry: Entry, body: bytes) -> None:
         if self._bytes is None:
@@ -54,7 +55,7 @@ class Queue:
 
     def listing(self) -> Listing:
         names = self._folder.names()
-        found = Listing(_entries(names, _WAITING), _entries(names, _ASIDE), _TROUBLE in names)
+        found = Listing(self._entries(names, _WAITING), self._entries(names, _ASIDE), _TROUBLE in names)
         self._bytes = sum(entry.size for entry in found.waiting + found.aside)
         full = self._bytes >= self._max_bytes
         if full != (_FULL in names):
@@ -94,7 +95,7 @@ class Queue:
             noted = json.loads(self._read(_TROUBLE) or b"")
             luck = {name: float(chance) for name, chance in noted["luck"].items()}
             return Trouble(str(noted["reason"]), float(noted["at"]), float(noted["retry_at"]), luck)
-        except (ValueError, TypeError, KeyError, AttributeError):
+        except (OSError, ValueError, TypeError, KeyError, AttributeError):
             return Trouble()
 
     def note(self, trouble: Trouble | None) -> None:
@@ -112,7 +113,10 @@ class Queue:
         except FileNotFoundError:
             return None
 
-
-def _entries(names: list[str], suffix: str) -> list[Entry]:
-    parsed = (Entry.parse(name.removesuffix(suffix)) for name in sorted(names) if name.endswith(suffix))
-    return [entry for entry in parsed if entry]
+    def _entries(self, names: list[str], suffix: str) -> list[Entry]:
+        found = [name for name in names if name.endswith(suffix)]
+        known = self._parsed.get(suffix, {})
+        parsed = self._parsed[suffix] = {
+            name: known.get(name) or Entry.parse(name.removesuffix(suffix)) for name in sorted(found)
+        }
+        return [entry for entry in parsed.values() if entry]

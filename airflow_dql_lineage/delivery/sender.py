@@ -69,19 +69,20 @@ class _Outcome(Enum):
 
 class Sender:
     def __init__(
-        self, queue: Queue, destination: Destination, on_error: OnError | None, *, backlog: bool, run: str | None
+        self, queue: Queue, destination: Destination, on_error: OnError | None, *, backlog: int, run: str | None
     ) -> None:
-        """With `backlog`, it also sends what waited at its start. What waits of `run` counts as its own."""
+        """It also sends the oldest `backlog` events that waited at its start. What waits of `run` counts as its own."""
         self.progress = 0  # Rises when an event that we are waiting for leaves the queue.
         self.began_clear = False
         self._queue, self._destination, self._on_error = queue, destination, on_error
-        self._wants_backlog, self._run = backlog, run
+        self._backlog_limit, self._run = backlog, run
         self._lock = threading.Condition()
         self._survey_now = threading.Event()
         self._threads: list[threading.Thread] = []
         self._stopped = False
         self._pace = Pace()
         self._plan = Plan([], (), ())
+        self._surveyed = False
         self._stale = True  # Some events are not in the plan yet.
         self._listing: Listing | None = None
         self._own: set[Entry] = set()
@@ -104,15 +105,20 @@ class Sender:
         with self._storage("store an event; sending it is still tried"):
             self._queue.put(entry, body)
             stored = True
+        if not stored and self._unstored_bytes > MAX_UNSTORED_BYTES:
+            self.lose("too many events that could not be stored are in memory")
+            return
         with self._lock:
             if not stored:
-                if self._unstored_bytes > MAX_UNSTORED_BYTES:
-                    self._tally.lost += 1
-                    return
                 self._unstored[entry] = body
                 self._unstored_bytes += entry.size
             self._own.add(entry)
             self._stale = True
+
+    def lose(self, reason: str) -> None:
+        with self._lock:
+            self._tally.lost += 1
+        self._report(OutboxError(f"A lineage event for {self._queue.name} is lost: {reason}"))
 
     def hurry(self) -> None:
         """Somebody has begun to wait: skip the rests that we chose ourselves."""
@@ -124,7 +130,11 @@ class Sender:
 
     @property
     def has_own(self) -> bool:
-        return bool(self._own) or (self._run is not None and self._listing is None and self._stale)
+        return bool(self._own)
+
+    @property
+    def is_starting(self) -> bool:
+        return not self._surveyed
 
     @property
     def has_work(self) -> bool:
@@ -214,18 +224,22 @@ class Sender:
             elif self._listing is None:
                 self._adopt(listing)
             self._listing = listing or self._listing
-            listed = set(self._listing.waiting if self._listing else ())
+            waiting = self._listing.waiting if self._listing else []
+            listed = set(waiting)
             own &= self._own
             self._finished &= listed
-            self._plan = Plan(list((listed - self._finished) | own), own, backlog)
+            # In the listing's order, which is cheap to sort again.
+            left = [entry for entry in waiting if entry not in self._finished]
+            self._plan = Plan([*left, *(own - listed)], own, backlog)
             self._stale = len(own) < len(self._own) or (listing is not None and backlog is not self._backlog)
+            self._surveyed = True
             self._lock.notify_all()
 
     def _adopt(self, first: Listing) -> None:
         of_run = {entry for entry in first.waiting if entry.run == self._run} - self._own - self._finished
         self.began_clear = not of_run
         self._own |= of_run
-        if self._wants_backlog and (others := set(first.waiting) - self._own):
+        if others := set(first.waiting[: self._backlog_limit]) - self._own:
             self._backlog = others
 
     def _note_trouble(self) -> None:

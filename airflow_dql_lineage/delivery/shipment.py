@@ -1,20 +1,18 @@
 """One stretch of sending, to all destinations, and the rules of how long its caller waits."""
 
-import json
 import math
 import time
 from collections.abc import Callable
 from dataclasses import astuple, dataclass
-from typing import Any
+from typing import Any, Self
 
-from openlineage.client.serde import Serde
-
-from airflow_dql_lineage.delivery.entry import Entry
+from airflow_dql_lineage.delivery.errors import describe
 from airflow_dql_lineage.delivery.routes import Route
 from airflow_dql_lineage.delivery.sender import Sender, Tally
+from airflow_dql_lineage.delivery.serialise import serialise
 
 BACKLOG_GRACE = 1.0
-_THREAD_GRACE = 0.2
+_THREAD_GRACE = 0.1
 _TICK = 0.005
 
 
@@ -23,6 +21,11 @@ class Patience:
     """The seconds that a caller may still spend waiting in vain. Several waits can draw on one."""
 
     left: float
+
+    @classmethod
+    def within(cls, seconds: float) -> Self:
+        """Keeps a tenth back for starting and stopping."""
+        return cls(seconds * 0.9)
 
 
 class Shipment:
@@ -35,17 +38,23 @@ class Shipment:
         plain = None
         for route, sender in self._routes:
             if not route.transformers:
-                sender.add(*(plain := plain or _serialise(event)))
-            elif (changed := route.transform(event)) is not None:
-                sender.add(*_serialise(changed))
+                sender.add(*(plain := plain or serialise(event)))
+                continue
+            try:
+                changed = route.transform(event)
+            except Exception as error:  # noqa: BLE001 - a transformer is the user's, and serves only this destination
+                sender.lose(f"its transformer raised {describe(error)}")
+            else:
+                if changed is not None:
+                    sender.add(*serialise(changed))
 
     def start(self) -> None:
         for sender in self._senders:
             sender.start()
 
-    @property
-    def began_clear(self) -> bool:
-        """Whether it is known that nothing of our run was waiting at the start."""
+    def began_clear(self, patience: Patience) -> bool:
+        """Whether nothing of our run was waiting at the start."""
+        self._wait(lambda sender: sender.is_starting, patience, math.inf)
         return all(sender.began_clear for sender in self._senders)
 
     @property
@@ -104,13 +113,3 @@ class Shipment:
 
     def _progress(self) -> int:
         return sum(sender.progress for sender in self._senders)
-
-
-def _serialise(event: Any) -> tuple[Entry, bytes]:
-    fields = Serde.to_dict(event)
-    body = json.dumps(fields, sort_keys=True, separators=(",", ":"), default=_placeholder).encode()
-    return Entry.new(fields, len(body)), body
-
-
-def _placeholder(value: object) -> str:
-    return f"<<non-serializable: {type(value).__qualname__}>>"  # As the client sends it.

@@ -24,6 +24,7 @@ from airflow_dql_lineage.delivery.shipment import Patience, Shipment
 log = logging.getLogger(__name__)
 
 DELIVERY_TIMEOUT = 5.0
+BACKLOG_SHARE = 10_000  # Planning more of other tasks' events would slow this one.
 LONGEST_EMIT = 6.0  # Airflow's listener kills a hook after 10 s.
 
 
@@ -74,7 +75,7 @@ class OutboxTransport(Transport):
         wrapped = config.transport
         self.wrapped = get_default_factory().create(dict(wrapped)) if isinstance(wrapped, dict) else wrapped
         self.routes = routes_of(self.wrapped)
-        self._patience = Patience(config.delivery_timeout)
+        self._patience = Patience.within(config.delivery_timeout)
         self._batches: dict[tuple[int, int], Shipment] = {}  # By process and thread.
         self._backgrounds: dict[int, Shipment] = {}  # By process: a fork has none of its parent's threads.
 
@@ -89,21 +90,24 @@ class OutboxTransport(Transport):
             return
         if (background := self._backgrounds.get(os.getpid())) and background.caught_up:
             self._close_background(0)
-            background, self._patience = None, Patience(self.config.delivery_timeout)
+            background, self._patience = None, Patience.within(self.config.delivery_timeout)
         if not background and self._patience.left <= 0:
             background = self._backgrounds[os.getpid()] = self.shipment()
             background.start()
         if background:
             background.add(event)
             return
-        share = Patience(before := min(self._patience.left, self.config.delivery_timeout / 2))
+        whole = Patience.within(self.config.delivery_timeout).left
+        share = Patience(before := min(self._patience.left, whole / 2))
         tally = self.send(event, share, LONGEST_EMIT)
         stuck = tally.waiting or tally.lost
-        self._patience.left = self._patience.left - (before - share.left) if stuck else self.config.delivery_timeout
+        self._patience.left = self._patience.left - (before - share.left) if stuck else whole
         if tally.waiting:
             log.warning("A lineage event waits in the outbox: %s", tally.reason or "the receiver has not taken it yet")
 
-    def send(self, event: Any, patience: Patience, limit: float, *, backlog: bool = True, retry: bool = True) -> Tally:
+    def send(
+        self, event: Any, patience: Patience, limit: float, *, backlog: int = BACKLOG_SHARE, retry: bool = True
+    ) -> Tally:
         """Store one event and wait for its delivery, for `limit` seconds at most."""
         shipment, deadline = self.shipment(backlog=backlog), time.monotonic() + limit
         try:
@@ -130,11 +134,11 @@ class OutboxTransport(Transport):
             if outer:
                 self._batches[here] = outer
             try:
-                shipment.wait_for_own(Patience(self.config.delivery_timeout))
+                shipment.wait_for_own(Patience.within(self.config.delivery_timeout))
             finally:
                 vars(tally).update(vars(shipment.close()))
 
-    def shipment(self, *, backlog: bool = True, run_id: str | None = None) -> Shipment:
+    def shipment(self, *, backlog: int = BACKLOG_SHARE, run_id: str | None = None) -> Shipment:
         run = key(run_id) if run_id else None
         return Shipment(
             [
