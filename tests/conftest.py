@@ -3,7 +3,9 @@ import tempfile
 
 import pytest
 
-from tests.support.airflow import Airflow
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support.airflow import Airflow  # noqa: E402
 
 # Before anything imports Airflow: no test reads or writes the developer's own settings, or talks to the outside.
 for name in [name for name in os.environ if name.startswith(("AIRFLOW", "OPENLINEAGE", "DQL_", "DBT_"))]:

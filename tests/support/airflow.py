@@ -11,12 +11,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from textwrap import dedent, indent
 
+import airflow_dql_lineage
 from tests.support.events import Events
 
 DAG_HEAD = """\
 from datetime import datetime, timedelta
 from airflow.providers.common.compat.sdk import DAG
-from airflow_dql_lineage import *
+{imports}
 with DAG({dag_id!r}, schedule=None, start_date=datetime(2024, 1, 1)) as dag:
 """
 
@@ -60,8 +61,12 @@ class Airflow:
         )
 
     def write_dag(self, body, dag_id="dag"):
-        """`body` goes inside `with DAG(...) as dag:`, with all our public names imported."""
-        (self.home / "dags" / f"{dag_id}.py").write_text(DAG_HEAD.format(dag_id=dag_id) + indent(dedent(body), "    "))
+        """`body` goes inside `with DAG(...) as dag:`, with the public names that it uses imported."""
+        used = [name for name in airflow_dql_lineage.__all__ if name in body]
+        head = DAG_HEAD.format(
+            dag_id=dag_id, imports="\n".join(f"from airflow_dql_lineage import {name}" for name in used)
+        )
+        (self.home / "dags" / f"{dag_id}.py").write_text(head + indent(dedent(body), "    "))
 
     def run_dag(self, body=None, dag_id="dag", env=None):
         """`airflow dags test`. It takes ten seconds to start, so give one DAG many tasks."""

@@ -102,7 +102,9 @@ def assert_matches_truth(events, truth_file):
         }
 
     assert lower.table_edges - tables("optional_tables") == tables("tables")
-    assert lower.column_edges - columns("optional_columns") == columns("columns")
+    assert {(*edge[:3], edge[3].lower()) for edge in lower.column_edges} - columns("optional_columns") == columns(
+        "columns"
+    )
     assert set(lower.written) == set(truth["tables"])
     relations = [dataset for dataset in lower.datasets if dataset["namespace"] != "file"]
     assert len({dataset["namespace"] for dataset in relations}) == 1
