@@ -132,6 +132,12 @@ def _positional(node: exp.Expr, scope: Scope) -> Value:
     return CONSTANT
 
 
+def _placeholder(node: exp.Placeholder, scope: Scope) -> Value:
+    """sqlglot reads the bound in `items[:n]` as a parameter."""
+    is_bound = isinstance(node.parent, exp.Bracket | exp.Slice)
+    return (scope.resolve([scope.rules.key(scope.rules.fold(node.name))]) if is_bound else None) or CONSTANT
+
+
 def _dynamic_name(node: exp.Expr, scope: Scope) -> Value:
     if node.this.is_string:
         return evaluate(exp.to_column(node.this.name, dialect=scope.rules.grammar), scope)
@@ -179,8 +185,9 @@ def _subscript(node: exp.Expr, scope: Scope) -> Value:
     index = node.expression if isinstance(node, exp.StructExtract) else next(iter(node.expressions), exp.Null())
     if index.is_string or isinstance(index, exp.Identifier):
         return member_of(base, index.name, scope.rules)
-    if base.members and index.is_int:  # sqlglot has shifted the position to start at 0.
-        return member_of(base, str(index.to_py() + scope.rules.grammar.INDEX_OFFSET), scope.rules)
+    if base.members and index.is_int:
+        shift = scope.rules.grammar.INDEX_OFFSET if isinstance(node, exp.Bracket) else 0  # sqlglot counts these from 0.
+        return member_of(base, str(int(index.name) + shift), scope.rules)
     part = base if isinstance(index, exp.Slice) else element_of(base, scope.rules)
     return part.through(Role.TRANSFORMATION, _computed(node, scope, skip=node.this))
 
@@ -295,6 +302,7 @@ _HANDLERS: dict[type[exp.Expr], Callable[[Any, Scope], Value]] = {
     exp.Dot: _dot,
     exp.Null: lambda _node, _scope: Value(typed=NULL_TYPE),
     exp.Var: _unit,
+    exp.Placeholder: _placeholder,
     exp.DynamicIdentifier: _dynamic_name,
     exp.Struct: _struct,
     exp.Array: _array,

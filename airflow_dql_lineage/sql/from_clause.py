@@ -159,7 +159,8 @@ class FromClause:
         if isinstance(item, exp.AtIndex):
             fields = self._navigated(item.this)
             return [*fields, Field(self._rules.stored(item.expression), fields[0].value)]
-        return [Field(self._rules.stored(item.args["alias"]), evaluate(item.this, self.scope).derived())]
+        name = self._rules.stored(item.args["alias"]) if item.alias else ""
+        return [Field(name, evaluate(item, self.scope).derived())]
 
     def _array_join(self, items: Iterable[exp.Expr]) -> None:
         """ClickHouse's ARRAY JOIN adds a column of items, or without an alias replaces the array."""

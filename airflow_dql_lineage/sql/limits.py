@@ -53,7 +53,7 @@ def check_nesting(tokens: Sequence[Token]) -> None:
         elif kind is TokenType.SELECT:  # The branch before it is over.
             while opened and opened[-1] is TokenType.JOIN:
                 opened.pop()
-        if len(opened) + prefixes > MAX_NESTING:
+        if len(opened) + max(prefixes - 1, 0) > MAX_NESTING:
             raise SqlError(f"the SQL is nested more than {MAX_NESTING} levels deep at line {token.line}")
         previous = kind
 

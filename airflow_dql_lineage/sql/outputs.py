@@ -7,41 +7,65 @@ from collections.abc import Sequence
 
 from airflow_dql_lineage.sql.datatypes import member_of
 from airflow_dql_lineage.sql.dialects import Rules
-from airflow_dql_lineage.sql.values import Field, Value, known_prefix, match_wildcards
+from airflow_dql_lineage.sql.values import (
+    AMBIGUOUS,
+    Field,
+    Value,
+    known_prefix,
+    match_wildcards,
+    only,
+    with_distinct_names,
+)
 
 _NOT_IN_QUERY = Value(gap="the query has no column of this name")
-_POSTGRES_NAME_BYTES = 63
+_NUMBERING = re.compile(r"([_:]\d+)+")
+_SHORTEST_CUT_NAME = 60  # Postgres cuts a name at the last whole character within 63 bytes.
 
 
 def match_outputs(fields: Sequence[Field], names: Sequence[str], rules: Rules, *, by_name: bool) -> dict[str, Value]:
     """Find each name's value: by name, by position where the warehouse made the name up, or among unknown columns."""
     placed = {} if by_name else by_position(fields, names)
-    exact: dict[str, Field] = {}
-    loose: dict[str, list[Field]] = {}
-    for field in fields:
-        if not field.wildcard:
-            exact.setdefault(field.name, field)
-            loose.setdefault(field.name.lower(), []).append(field)
     wanted = {name.lower() for name in names}
+    named = _ByName(fields, wanted, rules)
     unknown = [field for field in fields if field.wildcard]
     values: dict[str, Value] = {}
     for name in names:
-        here, alike = placed.get(name), loose.get(name.lower(), [])
-        if here and _was_renamed(here, name, wanted, is_taken=bool(alike)):
-            values[name] = here.value
-        elif named := exact.get(name) or (alike[0] if len(alike) == 1 or (alike and rules.ignores_case) else None):
-            # DuckDB gives a repeated name to its first holder, which may be among unknown columns.
-            is_displaced = unknown and f"{name.lower()}_1" in wanted and f"{name.lower()}_1" not in loose
-            values[name] = (
-                unknown[0].value if is_displaced and fields.index(named) > known_prefix(fields) else named.value
-            )
-        elif rules.name == "bigquery" and (parent := values.get(name.rpartition(".")[0])):
-            values[name] = member_of(parent, name.rpartition(".")[2], rules)
-        else:
-            value = match_wildcards(unknown, name)
+        here, value = placed.get(name), named.find(name)
+        if here and _may_be_called(here, name, wanted, is_taken=value is not None):
+            value = here.value
+        elif value is None and rules.name == "bigquery" and (parent := values.get(name.rpartition(".")[0])):
+            value = member_of(parent, name.rpartition(".")[2], rules)
+        elif value is None and (maybe := match_wildcards(unknown, name)):
             # A table that outlives its query has columns of its own, which look like those of a dynamic pivot.
-            values[name] = value if value and (value.gap or not by_name) else _NOT_IN_QUERY
+            value = maybe if maybe.gap or not by_name else None
+        values[name] = value or _NOT_IN_QUERY
     return values
+
+
+class _ByName:
+    """A query's columns by name, exact or else in any letter case."""
+
+    def __init__(self, fields: Sequence[Field], wanted: set[str], rules: Rules) -> None:
+        self._exact: dict[str, Value] = {}
+        self._any_case: dict[str, list[Value]] = {}
+        head = known_prefix(fields)
+        own = {field.name.lower() for field in fields}
+        for field in with_distinct_names(fields[:head], rules.key):
+            self._add(field.name, field.value)
+        for field in fields[head:]:
+            # DuckDB leaves a repeated name with its first holder, which may be among the unknown columns.
+            numbered = f"{field.name.lower()}_1"
+            is_displaced = numbered in wanted and numbered not in own
+            if not field.wildcard and field.name not in self._exact:
+                self._add(field.name, Value(gap=AMBIGUOUS) if is_displaced else field.value)
+
+    def _add(self, name: str, value: Value) -> None:
+        self._exact[name] = value
+        self._any_case.setdefault(name.lower(), []).append(value)
+
+    def find(self, name: str) -> Value | None:
+        alike = self._any_case.get(name.lower())
+        return self._exact.get(name) or (only(alike) if alike else None)
 
 
 def by_position(fields: Sequence[Field], names: Sequence[str]) -> dict[str, Field]:
@@ -55,13 +79,11 @@ def by_position(fields: Sequence[Field], names: Sequence[str]) -> dict[str, Fiel
     return dict(pairs)
 
 
-def _was_renamed(field: Field, name: str, wanted: set[str], *, is_taken: bool) -> bool:
+def _may_be_called(field: Field, name: str, wanted: set[str], *, is_taken: bool) -> bool:
     """Tell whether the warehouse may have given this name to the column in its place."""
-    own = field.name.lower()
-    if own == name.lower():
+    own, name = field.name.lower(), name.lower()
+    if own == name:
         return True
-    if not own:
-        return not is_taken
-    is_numbered = own in wanted and re.fullmatch(rf"{re.escape(own)}([_:]\d+)+", name.lower()) is not None
-    is_cut = len(name.encode()) >= _POSTGRES_NAME_BYTES - 3 and own.startswith(name.lower())
-    return (is_numbered and not is_taken) or is_cut or (not field.exact and not is_taken)
+    is_numbered = own in wanted and name.startswith(own) and _NUMBERING.fullmatch(name, len(own)) is not None
+    is_cut = len(name.encode()) >= _SHORTEST_CUT_NAME and own.startswith(name)
+    return not is_taken and (is_numbered or is_cut or not field.exact)

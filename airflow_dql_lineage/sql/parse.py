@@ -11,7 +11,7 @@ from airflow_dql_lineage.sql.dialects import Rules, rules_for
 from airflow_dql_lineage.sql.guard import guarded
 from airflow_dql_lineage.sql.limits import check_nesting, check_size, node_budget
 from airflow_dql_lineage.sql.model import SqlError, TableName
-from airflow_dql_lineage.sql.repairs import repaired
+from airflow_dql_lineage.sql.repairs import repaired, restore_columns
 from airflow_dql_lineage.sql.tables import References, table_name
 
 
@@ -45,6 +45,7 @@ def parse_query(sql: str, dialect: str | None) -> Query:
         statements = _statements(
             rules.grammar.parser(max_nodes=node_budget(tokens)).parse(repaired(tokens, rules.name), sql)
         )
+        restore_columns(statements, tokens)
         references = References(statements, rules)
     return Query(
         tables=tuple(dict.fromkeys(references.read)),
@@ -63,7 +64,8 @@ def parse_table_name(text: str, dialect: str | None) -> TableName | None:
         query = parse_query(f"select 1 from {text}", dialect)
         with guarded():
             item = query.statements[0].args["from_"].this
-            return None if item.alias.lower() not in item.name.lower() else table_name(item, query.rules)
+            # sqlglot gives BigQuery's INFORMATION_SCHEMA views an alias of its own.
+            return None if item.alias and dialect != "bigquery" else table_name(item, query.rules)
     except SqlError:
         return None
 

@@ -29,7 +29,7 @@ def _pivot(pivot: exp.Pivot, scope: Scope) -> Relation:
     if group := pivot.args.get("group"):
         kept = [field for item in group.expressions for field in project(item, scope)]
     else:
-        kept = _other_columns(scope, [*aggregates, *keys])
+        kept = _other_columns(scope, [*aggregates, *keys]) if splits else []
     condition = _played(keys, Role.CONDITIONAL, scope)
     cells = [evaluate(aggregate, scope).through(Role.AGGREGATION, condition) for aggregate in aggregates] or [condition]
     if is_statement:

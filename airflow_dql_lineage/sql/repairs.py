@@ -1,10 +1,12 @@
-"""Respell valid SQL that sqlglot cannot parse, in tokens, so that positions stay true."""
+"""Mend what sqlglot gets wrong in valid SQL: in tokens before parsing, so that positions stay true, or after."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
+from sqlglot import exp
 from sqlglot.tokenizer_core import Token, TokenType
 
 _BEFORE_STATEMENT = {None, TokenType.L_PAREN, TokenType.R_PAREN, TokenType.SEMICOLON, TokenType.ALIAS}
@@ -14,8 +16,37 @@ _DREMIO_VERSIONS = {"BRANCH", "TAG", "COMMIT", "REF", "REFERENCE", "SNAPSHOT"}
 def repaired(tokens: list[Token], dialect: str) -> list[Token]:
     """Give tokens with the same lineage."""
     if dialect == "duckdb" and any(token.token_type in (TokenType.PIVOT, TokenType.UNPIVOT) for token in tokens):
-        return _bracket_sorted_pivots(tokens)
+        return _plain_pivots(tokens)
     return list(_without_versions(tokens)) if dialect == "dremio" else tokens
+
+
+def restore_columns(statements: Sequence[exp.Expr], tokens: Sequence[Token]) -> None:
+    """In `f(a).g()` sqlglot takes all before the dot for a function's name, and strips `a` of being a column."""
+    closers = (TokenType.R_PAREN, TokenType.R_BRACKET)
+    if not any(right.token_type is TokenType.DOT and left.token_type in closers for left, right in pairwise(tokens)):
+        return
+    for name in [name for statement in statements for name in statement.find_all(exp.Identifier)]:
+        if _is_operand(name) and _is_in_receiver(name):
+            column = exp.Column()
+            name.replace(column)
+            column.set("this", name)
+
+
+def _is_operand(name: exp.Identifier) -> bool:
+    parent = name.parent
+    if isinstance(parent, exp.Column | exp.Dot | exp.Table | exp.TableAlias | exp.ColumnDef | exp.DataType | exp.Join):
+        return False
+    if isinstance(parent, exp.PropertyEQ | exp.Anonymous):
+        return name.arg_key != "this"
+    return name.arg_key != "alias" and not (isinstance(parent, exp.Lambda) and name.arg_key == "expressions")
+
+
+def _is_in_receiver(node: exp.Expr) -> bool:
+    while parent := node.parent:
+        if isinstance(parent, exp.Dot) and node.arg_key == "this" and not isinstance(parent.expression, exp.Identifier):
+            return True
+        node = parent
+    return False
 
 
 @dataclass
@@ -26,8 +57,8 @@ class _Level:
     pivot_start: int | None = None
 
 
-def _bracket_sorted_pivots(tokens: Sequence[Token]) -> list[Token]:
-    """Turn `pivot ... order by x` into `from (pivot ...) order by x`."""
+def _plain_pivots(tokens: Sequence[Token]) -> list[Token]:
+    """Turn `pivot ... order by x` into `from (pivot ...) order by x`, and VALUES into VALUE."""
     result: list[Token] = []
     levels = [_Level()]
     for token in tokens:
@@ -45,6 +76,8 @@ def _bracket_sorted_pivots(tokens: Sequence[Token]) -> list[Token]:
             result[start:start] = [Token(TokenType.FROM, "from"), Token(TokenType.L_PAREN, "(")]
             result.append(Token(TokenType.R_PAREN, ")"))
             level.pivot_start = None
+        elif kind is TokenType.VALUES and level.pivot_start is not None:  # `into name k values a, b`
+            token = Token(TokenType.VAR, "value", token.line, token.col, token.start, token.end)
         result.append(token)
     return result
 

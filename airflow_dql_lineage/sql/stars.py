@@ -113,14 +113,14 @@ def _passes(name: str, test: exp.Expr) -> bool:
         return re.search(test.name, name) is not None
     if isinstance(test, exp.Array):
         return name.lower() in [_text(item).lower() for item in test.expressions]
-    if not isinstance(test.this, exp.Identifier | exp.Column | exp.Star):
-        raise _UnknownTestError
-    if isinstance(test, exp.In):
-        return name in map(_text, test.expressions)
     return _compares(name, test) != bool(test.args.get("negate"))
 
 
 def _compares(name: str, test: exp.Expr) -> bool:
+    if not isinstance(test.this, exp.Identifier | exp.Column | exp.Star):
+        raise _UnknownTestError
+    if isinstance(test, exp.In):
+        return name in map(_text, test.expressions)
     text = _text(test.expression)
     comparisons: dict[type[exp.Expr], Callable[[], object]] = {
         exp.EQ: lambda: name == text,

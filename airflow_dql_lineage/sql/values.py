@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import IntEnum
 
 
@@ -30,6 +30,8 @@ Edge = tuple[int, Role, bool]
 Edges = frozenset[Edge]
 NO_EDGES: Edges = frozenset()
 NULL_TYPE = "NULL"
+AMBIGUOUS = "it reads a name that more than one input may hold"
+WIDTH_MISMATCH = "the known columns of an input do not line up with the query"
 
 
 def combine(outer: Role, inner: Role) -> Role:
@@ -170,7 +172,7 @@ def only(candidates: Sequence[Value]) -> Value:
     if all(other.edges == first.edges and other.gap == first.gap for other in candidates[1:]):
         return first
     gap = next((value.gap for value in candidates if value.gap), None)
-    return Value(gap=gap or "it reads a name that more than one input may hold")
+    return Value(gap=gap or AMBIGUOUS)
 
 
 @dataclass(slots=True, eq=False)
@@ -191,11 +193,8 @@ class Relation:
         if len(names) > known:
             beyond = only([field.value for field in rest]) if rest else Value(gap=WIDTH_MISMATCH)
             fields += [Field(name, beyond) for name in names[known:]]
-            rest = [replace(wildcard(beyond), hidden=True)] if beyond.gap else []
+            rest = [wildcard(beyond)] if beyond.gap else []
         return Relation(fields + rest, self.keys)
-
-
-WIDTH_MISMATCH = "the known columns of an input do not line up with the query"
 
 
 def known_prefix(fields: Sequence[Field]) -> int:

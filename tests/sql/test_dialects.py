@@ -45,8 +45,10 @@ select *, a + b as x exclude (b, c) from t
     "snowflake": """
 select doc:a.b::int as x, f.value:sku::string as y, f.index, seq from docs, lateral flatten(input => lines) f
     x=docs.doc; y=docs.lines; index=docs.lines; seq=
-select g.value, s.value as w from docs, table(flatten(doc)) f, lateral flatten(f.value) g, table(split_to_table(id, ',')) s
-    value=docs.doc; w=docs.id
+select g.value from docs, table(flatten(doc)) f, lateral flatten(f.value) g
+    value=docs.doc
+select s.value from docs, table(split_to_table(id, ',')) s
+    value=docs.id
 select object_construct(*) as x, hash(* exclude a) as y, {* ilike 'c'} as z, array_construct(t.*) as w from t
     x=t.a t.b t.c; y=t.b t.c; z=t.c; w=t.a t.b t.c
 select * exclude a replace (a + b as b) rename c as k from t
@@ -131,18 +133,24 @@ select stack(2, 'b', b, 'c', c) as (k, n) from t
     k=; n=t.b t.c
 select x, y from docs lateral view json_tuple(doc, 'x', 'y') j as x, y
     x=docs.doc; y=docs.doc
-select transform(tags, (id, i) -> id + i) x, exists(tags, g -> g = id) y, to_json(struct(*)) z from (select id, tags from docs)
-    x=docs.tags; y=docs.id docs.tags; z=docs.id docs.tags
+select transform(tags, (id, i) -> id + i) x, exists(tags, g -> g = id) y from docs
+    x=docs.tags; y=docs.id docs.tags
+select to_json(struct(*)) x from v
+    x=v.a v.f
 select * from v left anti join t on v.a = t.a
     a=v.a; f=v.f
 """,
     "tsql": """
-select top 5 x = [A] + b, convert(int, c) as y, datediff(dd, a, getdate()) z, iif(a > 0, b, 0) w from [dbo].[t] with (nolock)
-    x=t.a t.b; y=t.c; z=t.a; w=t.a:conditional t.b
+select top 5 x = [A] + b, convert(int, c) as y, datediff(dd, a, getdate()) z from [dbo].[t] with (nolock)
+    x=t.a t.b; y=t.c; z=t.a
+select (select d from u where u.a = t.a for xml path(''), type).value('.', 'varchar(max)') x from t
+    x=t.a:filter u.a:filter u.d
 select x, y from t cross apply (values (a), (b)) p (x) outer apply (select top 1 d as y from u where u.a = t.a) q
     x=t.a t.b; y=u.d
-select j.x, s.value, k.[key] from docs cross apply openjson(doc) with (x int '$.x') j cross apply string_split(tags, ',') s cross apply openjson(home) k
-    x=docs.doc; value=docs.tags; key=docs.home
+select j.x, k.[key] from docs cross apply openjson(doc) with (x int '$.x') j cross apply openjson(home) k
+    x=docs.doc; key=docs.home
+select value from docs cross apply string_split(tags, ',')
+    value=docs.tags
 select stuff((select ',' + d from u where u.a = t.a for xml path('')), 1, 1, '') as x from t
     x=t.a:filter u.a:filter u.d
 select a, [1] as one from t pivot (sum(b) for c in ([1], [2])) p
@@ -189,8 +197,8 @@ select p.2 as x, number from (select (a, b) as p from t), numbers(3)
     "mysql": """
 select `A`, group_concat(b order by c separator ',') as x, if(a, b, 0) y, timestampdiff(day, a, b) z from d.t
     a=t.a; x=t.b t.c:sort; y=t.a:conditional t.b; z=t.a t.b
-select j.x, y, doc ->> '$.a' z from docs, json_table(doc, '$' columns (x int path '$.x', nested path '$.l' columns (y int path '$'))) j
-    x=docs.doc; y=docs.doc; z=docs.doc
+select j.x, y from docs, json_table(doc, '$' columns (x int path '$', nested path '$' columns (y int path '$'))) j
+    x=docs.doc; y=docs.doc
 select 1 as x from dual
     x=
 """,

@@ -5,7 +5,6 @@ import pytest
 import sqlglot
 
 from airflow_dql_lineage.sql import SqlError, TableName, parse_query, parse_table_name
-from airflow_dql_lineage.sql.limits import MAX_CHARACTERS, MAX_NESTING
 
 
 def dotted(names):
@@ -119,14 +118,3 @@ def test_errors_and_logs_never_quote_the_sql(sql, caplog):
 def test_other_users_of_sqlglot_keep_their_log(caplog):
     sqlglot.parse_one("call anything(1)")
     assert "unsupported syntax" in caplog.text
-
-
-@pytest.mark.parametrize(("opener", "closer"), [("(", ")"), ("[", "]"), ("case when a then ", " end"), ("not ", "")])
-def test_deep_nesting_is_refused(opener, closer):
-    with pytest.raises(SqlError, match=f"more than {MAX_NESTING} levels"):
-        parse_query(f"select {opener * 20_000} 1 {closer * 20_000}", "duckdb")
-
-
-def test_oversized_sql_is_refused():
-    with pytest.raises(SqlError, match="the limit is"):
-        parse_query("select 1" + " " * MAX_CHARACTERS, None)

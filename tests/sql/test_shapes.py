@@ -127,8 +127,12 @@ select doc.lower().trim() as x, docs.id.abs() as y, main.abs(id) as z from docs
     x=docs.doc; y=docs.id; z=docs.id
 select coalesce(doc -> 'a', '1') as x, lower(doc -> 'a' ->> 'b') as y, doc ->> 'c' as z from docs
     x=docs.doc; y=docs.doc; z=docs.doc
-select date_trunc(doc, current_date) as x, date_diff(doc, current_date, current_date) as y, interval (id) day as z from docs
-    x=docs.doc; y=docs.doc; z=docs.id
+select date_trunc(doc, current_date) as x, date_diff(doc, current_date, current_date) as y from docs
+    x=docs.doc; y=docs.doc
+select (a + t.b).abs() as x, coalesce(c, 0).abs().round(a) as y, [a].list_transform(lambda b: b + c).len() as z from t
+    x=t.a t.b; y=t.a t.c; z=t.a t.c
+select tags[:id] as x, struct_extract(row(id, doc), 2) as y, interval (id) day as z from docs
+    x=docs.id docs.tags; y=docs.doc; z=docs.id
 select map {a: b} as x, [a, b][c] as y from t
     x=t.a t.b; y=t.a t.b t.c
 from t pivot (sum(b) for c in (1 as one, 2 as two))
@@ -145,7 +149,7 @@ from t unpivot (n for k in (b, c))
     a=t.a; k=; n=t.b t.c
 unpivot t on columns(* exclude a) into name k value n
     a=t.a; k=; n=t.b t.c
-from (unpivot (from t join u using (a)) on (b, c) as one, (d, e) as two into name k value x, y)
+from (unpivot (from t join u using (a)) on (b, c) as one, (d, e) as two into name k values x, y)
     a=t.a; k=; x=t.b u.d; y=t.c u.e
 with x as (from t) unpivot x on b, c
     a=t.a; name=; value=t.b t.c
