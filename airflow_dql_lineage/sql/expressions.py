@@ -79,7 +79,22 @@ def _computed(root: exp.Expr, scope: Scope, skip: exp.Expr | None = None) -> Val
         for child, part in operands(node):
             if child is not skip and not isinstance(child, _LEAVES):
                 pending.append((child, combine(role, part), masked))
-    return Value(frozenset(edges), gap, lambda: infer_type(root, found, scope.rules))
+    value = Value(frozenset(edges), gap, lambda: infer_type(root, found, scope.rules))
+    if isinstance(root, exp.Case | exp.If | exp.Coalesce) and any(operand.members for operand in found.values()):
+        value.members = _chosen_members(root, scope)
+    return value
+
+
+def _chosen_members(choice: exp.Expr, scope: Scope) -> dict[str, Value] | None:
+    """Keep the fields apart when CASE, IF or COALESCE chooses among structs."""
+    parts = [
+        pair
+        for child, role in operands(choice)
+        for pair in (operands(child) if child.arg_key == "ifs" else [(child, role)])
+    ]
+    conditions = merge([evaluate(node, scope) for node, role in parts if role is Role.CONDITIONAL])
+    results = merge([evaluate(node, scope) for node, role in parts if role is not Role.CONDITIONAL])
+    return results.through(Role.TRANSFORMATION, conditions.used_as(Role.CONDITIONAL)).members
 
 
 def name_keys(node: exp.Expr, scope: Scope) -> list[str] | None:

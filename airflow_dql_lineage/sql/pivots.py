@@ -119,8 +119,7 @@ def _other_columns(scope: Scope, used: Iterable[exp.Expr]) -> list[Field]:
 
 
 def _played(nodes: Iterable[exp.Expr], role: Role, scope: Scope) -> Value:
-    value = merge([evaluate(node, scope) for node in nodes])
-    return Value(used_as(value.edges, role), value.gap)
+    return merge([evaluate(node, scope) for node in nodes]).used_as(role)
 
 
 def matched(match: exp.Expr, scope: Scope) -> Relation:

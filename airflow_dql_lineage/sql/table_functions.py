@@ -58,8 +58,10 @@ def function_fields(node: exp.Expr, scope: Scope, alias: str = "") -> list[Field
         return _single(value, [usual, alias, *(["generate_series", "range"] if "series" in name else [name])])
     if names := _declared_columns(node, scope) or _usual_columns(name, scope):
         return [Field(column, value) for column in names]
-    if value.edges or value.gap or name == "generator":
-        return [wildcard(value)] if name != "generator" else []
+    if name == "generator":  # Snowflake's gives rows without columns.
+        return []
+    if value.edges or value.gap:
+        return [wildcard(value)]
     return [unknown_columns("it comes from a table function whose columns are unknown")]
 
 

@@ -77,6 +77,10 @@ class Value:
             self.element and self.element.through(role, others),
         )
 
+    def used_as(self, role: Role) -> Value:
+        """Give what this value adds to another by being, say, its condition."""
+        return Value(used_as(self.edges, role), self.gap)
+
     def derived(self, type_: str | None = None) -> Value:
         """Give some part or function of this value."""
         return Value(used_as(self.edges, Role.TRANSFORMATION), self.gap, type_)

@@ -1,4 +1,4 @@
-"""Each warehouse's own idioms. Expectations follow the vendors' manuals; none of this SQL is run."""
+"""Each warehouse's own idioms. The expectations are model-labelled; none of this SQL is run."""
 
 import pytest
 

@@ -111,6 +111,8 @@ select unnest(l).b as b from (select list(t) as l from t)
     b=t.b
 select s.x from (select {'x': a, 'y': b} as s from t union all select {'x': d, 'y': e} from u)
     x=t.a u.d
+select s.x, r.y from (select case when c > 0 then {'x': a, 'y': b} end s, coalesce(s, null) r from t)
+    x=t.a t.c:conditional; y=t.b t.c:conditional
 select s[2] as y from (select row(a, b) as s from t)
     y=t.b
 select s.p from (select row(a, b)::struct(p int, q int) as s from t)
