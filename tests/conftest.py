@@ -1,5 +1,6 @@
 import os
 import tempfile
+from unittest import mock
 
 import pytest
 
@@ -29,6 +30,13 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("CI") == "true":
         report.outcome, report.longrepr = "failed", f"Skipped in CI: {report.longrepr}"
     return report
+
+
+@pytest.fixture(autouse=True)
+def _unchanged_environment():
+    """The OpenLineage client writes settings to the environment."""
+    with mock.patch.dict(os.environ):
+        yield
 
 
 def server_url(variable):

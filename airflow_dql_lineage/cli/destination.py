@@ -52,6 +52,6 @@ def configured_client() -> OpenLineageClient | None:
     logging.getLogger("openlineage.client").setLevel(logging.ERROR)
     client = OpenLineageClient()
     # With no configuration, the client falls back on the console.
-    if client.transport.kind == "console" and not client.config.transport:
+    if client.transport.kind == "console" and client.config.transport.get("type") != "console":
         raise OutboxError("There is nowhere to send the events. Set OPENLINEAGE_URL, or write them with --out FILE.")
     return None if client.transport.kind == "noop" else client

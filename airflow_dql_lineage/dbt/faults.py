@@ -7,6 +7,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+import yaml
+
 from airflow_dql_lineage.dbt.errors import (
     ConfigError,
     DbtEnvironmentError,
@@ -20,6 +22,10 @@ from airflow_dql_lineage.errors import DqlLineageError
 FAILED_STATUSES = ("error", "fail", "runtime error", "partial success")
 NODES_NAMED = 10
 SEE_LOG = "dbt's own message is in the log."
+PACKAGES_FAILED = (
+    "Missing packages: `dbt deps` failed for {project}. Check packages.yml, and that this worker reaches the "
+    f"packages' hosts. {SEE_LOG}"
+)
 
 # The first pattern found in "class names, then dbt's text" decides.
 KNOWN_FAULTS: tuple[tuple[str, type[DqlLineageError], str], ...] = (
@@ -67,6 +73,11 @@ KNOWN_FAULTS: tuple[tuple[str, type[DqlLineageError], str], ...] = (
         "Missing packages: {project} declares packages that are not installed. Set install_deps=True.",
     ),
     (
+        r"DependencyError|each entry within packages\.yml",
+        DbtProjectError,
+        PACKAGES_FAILED,
+    ),
+    (
         r"DbtUsageException",
         ConfigError,
         f"Invalid arguments: dbt refused its command line. Check dbt_cmd_flags and the selection. {SEE_LOG}",
@@ -101,6 +112,12 @@ def _named_file(text: str, project: Path) -> str | None:
         path = Path(name)
         if (project / path).is_file() or (not path.is_absolute() and any(project.glob(f"*/{name}"))):
             return str(name)
+    # dbt does not say which of the project's own YAML files has a syntax error.
+    for file in sorted(project.glob("*.yml")) if "Syntax error" in text else ():
+        try:
+            yaml.safe_load(file.read_bytes())
+        except yaml.YAMLError:
+            return file.name
     return None
 
 

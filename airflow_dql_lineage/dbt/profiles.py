@@ -58,15 +58,22 @@ def _secrets(profiles_text: str, env: Mapping[str, str], set_for_dbt: Iterable[s
     for_dbt = {*set_for_dbt, *env_vars_read(profiles_text)}
     for_dbt.update(name for name in env if name.upper().startswith(("DBT_", "MOTHERDUCK_")))
     variables = {name for name in for_dbt if re.search(SENSITIVE, name, re.IGNORECASE)}
-    for value in re.findall(rf"(?:{SENSITIVE})\w*['\"]?\s*:\s*(.+)", profiles_text, re.IGNORECASE):
+    for value in _sensitive_values(profiles_text):
         variables.update(env_vars_read(value))
-        # A value is quoted, or runs up to a comment or the end of a `{key: value}` entry.
-        literals = re.findall(r"'([^']+)'|\"([^\"]+)\"", value.partition("env_var")[2].partition(",")[2] or value)
-        yield from (text for pair in literals for text in pair if "env_var" not in text and text not in variables)
-        yield from (re.sub(r"\s+#.*", "", value).strip(), re.split(r"[,}]", value)[0].strip())
+        yield value
+        yield from re.findall(r"env_var\([^,)]*,\s*['\"](.*?)['\"]", value)
     for name in variables:
         yield from env.get(name, "").splitlines()
     # Inside URLs and connection strings, as in md:shop?motherduck_token=...
     for text in (profiles_text, *(env.get(name, "") for name in for_dbt)):
         yield from re.findall(rf"(?:{SENSITIVE})\w*=([^\s&;'\"{{]+)", text, re.IGNORECASE)
         yield from re.findall(r"://[^\s/:@]*:([^\s/@{]+)@", text)
+
+
+def _sensitive_values(profiles_text: str) -> Iterator[str]:
+    key = rf"(?:{SENSITIVE})\w*['\"]?[ \t]*:[ \t]*"
+    for double, single, plain in re.findall(rf"""{key}(?:"(.+?)(?<!\\)"|'(.+?)'(?!\w)|(.+))""", profiles_text, re.I):
+        # A plain value ends at a comment, or with its entry in `{key: value, ...}`.
+        yield from (double, single, re.sub(r"\s+#.*", "", plain).strip(), re.split(r"[,}]", plain)[0].strip())
+    for _, block in re.findall(rf"^( *)\w*{key}[|>].*\n((?:\1 +.*\n?)+)", profiles_text, re.I | re.M):
+        yield from map(str.strip, block.splitlines())

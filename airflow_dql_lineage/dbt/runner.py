@@ -165,10 +165,7 @@ class DbtRunner:
             except DbtRunError:
                 if self._interrupted:
                     raise
-                raise DbtProjectError(
-                    f"Missing packages: `dbt deps` failed for {project_dir}. Check packages.yml, and that this worker "
-                    f"reaches the packages' hosts. {faults.SEE_LOG}"
-                ) from None
+                raise DbtProjectError(faults.PACKAGES_FAILED.format(project=project_dir)) from None
 
         return build_once(folder, install)
 

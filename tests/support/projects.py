@@ -13,6 +13,15 @@ BAKERY = ROOT / "dags" / "dbt" / "bakery"
 PROJECT = "name: shop\nprofile: shop\nflags: {send_anonymous_usage_stats: false}\nmodels: {+materialized: table}\n"
 PROFILES = "shop:\n  target: dev\n  outputs:\n    dev: {type: duckdb, path: ../warehouse.duckdb, threads: 1}\n"
 
+# `slow` runs until it is cancelled.
+SLOW_PROJECT = {
+    "models/quick.sql": "select 1 as id",
+    "models/slow.sql": "select sum(id + range) as total from {{ ref('quick') }}, range(10000000000000)",
+    "models/last.sql": "select * from {{ ref('slow') }}",
+    "models/tests.yml": "models: [{name: quick, columns: [{name: id, data_tests: [not_null]}]}]",
+    "tests/after_slow.sql": "select * from {{ ref('quick') }}, {{ ref('slow') }} where false",
+}
+
 
 def write_project(folder, files, setup_sql=None):
     """The project `shop` in folder/project, on folder/warehouse.duckdb. `files` may replace the two standard ones."""

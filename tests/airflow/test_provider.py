@@ -1,0 +1,28 @@
+import subprocess
+import sys
+
+import pytest
+
+import airflow_dql_lineage
+from airflow_dql_lineage.airflow.provider_info import OPTIONS
+
+pytestmark = pytest.mark.slow
+
+
+def test_airflow_lists_the_provider_and_its_settings(airflow):
+    assert "airflow-dql-lineage" in airflow.command("providers", "list", "-o", "json").stdout
+    settings = airflow.command("config", "list", "--defaults", "--section", "dql_lineage").stdout
+    assert all(f"# {name} =" in settings for name in OPTIONS), settings
+
+
+def test_every_public_name_loads():
+    assert all(getattr(airflow_dql_lineage, name) for name in airflow_dql_lineage.__all__)
+
+
+def test_a_dag_file_imports_neither_dbt_nor_sqlglot():
+    code = """
+import sys
+from airflow_dql_lineage import DbtBuildOperator, ProfileConfig
+DbtBuildOperator(task_id="build", project_dir="shop", profile_config=ProfileConfig())
+print("loaded:", sorted({"dbt", "sqlglot", "openlineage"} & set(sys.modules)))"""
+    assert "loaded: []" in subprocess.check_output([sys.executable, "-c", code], text=True)

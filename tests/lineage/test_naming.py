@@ -1,0 +1,108 @@
+"""Of these warehouses, DuckDB and Postgres also run for real in other tests."""
+
+import random
+import re
+import socket
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from airflow_dql_lineage.dbt.driver.connection import connection_fields
+from airflow_dql_lineage.lineage.catalog import Catalog
+from airflow_dql_lineage.lineage.identity import Dataset, DatasetNameError, Renames, file_dataset, namespace_part
+from airflow_dql_lineage.lineage.naming import Warehouse
+from airflow_dql_lineage.lineage.relations import Relations
+
+MARQUEZ_NAMESPACE = re.compile(r"[a-zA-Z0-9_\-.:/@+;=]{1,1024}")
+QUOTED, BARE, TICKED = '"Db"."Sales"."Orders"', "Db.Sales.Orders", "`Db`.`Sales`.`Orders`"
+AWS = "shop.c1x.eu-west-1.redshift.amazonaws.com"
+FABRIC = "abc.datawarehouse.fabric.microsoft.com"
+
+# The adapter, its credentials, dbt's relation_name, and the dataset.
+CASES = [
+    ("athena", {"region_name": "eu-west-1"}, '"awsdatacatalog"."Sales"."Orders"',
+     "awsathena://athena.eu-west-1.amazonaws.com", "AwsDataCatalog.sales.orders"),
+    ("bigquery", {"method": "oauth"}, TICKED, "bigquery", BARE),
+    ("clickhouse", {"host": "ch"}, "`Sales`.`Orders`", "clickhouse://ch:8123", "Sales.Orders"),
+    ("clickhouse", {"host": "ch", "secure": True}, "`Sales`.`Orders`", "clickhouse://ch:8443", "Sales.Orders"),
+    ("databricks", {"host": "https://DBC-1.cloud.databricks.com/"}, TICKED,
+     "databricks://dbc-1.cloud.databricks.com", "db.sales.orders"),
+    ("dremio", {"software_host": "lake"}, QUOTED, "dremio://lake:9047", BARE),
+    ("dremio", {"cloud_host": "api.dremio.cloud", "cloud_project_id": "p1"}, QUOTED,
+     "dremio://api.dremio.cloud/p1", BARE),
+    ("fabric", {"host": FABRIC}, "[Db].[Sales].[Orders]", f"fabric-warehouse://{FABRIC}", BARE),
+    ("fabric", {"host": FABRIC, "port": 1433}, QUOTED, f"fabric-warehouse://{FABRIC}", BARE),
+    ("mysql", {"server": "My"}, "`Sales`.`Orders`", "mysql://my:3306", "Sales.Orders"),
+    ("oracle", {"host": "ora", "service": "pdb1"}, "Sales.Orders", "oracle://ora:1521", "PDB1.SALES.ORDERS"),
+    ("postgres", {"host": "DB.internal"}, QUOTED, "postgres://db.internal:5432", BARE),
+    ("postgres", {"host": "db", "port": 6432}, '"Db".Sales.Orders', "postgres://db:6432", "Db.sales.orders"),
+    ("redshift", {"host": AWS, "port": 5439}, QUOTED, "redshift://shop.eu-west-1:5439", "db.sales.orders"),
+    ("redshift", {"host": "dwh.internal"}, QUOTED, "redshift://dwh.internal:5439", "db.sales.orders"),
+    ("snowflake", {"account": "Org-Acct"}, BARE, "snowflake://org-acct", "DB.SALES.ORDERS"),
+    ("snowflake", {"account": "XY123"}, 'Db.Sales."Orders"', "snowflake://xy123.us-west-1.aws", "DB.SALES.Orders"),
+    ("spark", {"host": "thrift", "method": "thrift"}, "Sales.Orders", "spark://thrift:10001", "sales.orders"),
+    ("sqlite", {"schemas_and_paths": {"Sales": "/d/a b.db"}}, 'Sales."Orders"', "sqlite:////d/a=20b.db", "Orders"),
+    ("sqlserver", {"host": "SQL"}, QUOTED, "mssql://sql:1433", BARE),
+    ("sqlserver", {"host": "tcp:sql,14330", "port": 1433}, QUOTED, "mssql://sql:14330", BARE),
+    ("trino", {"host": "Trino", "port": 443}, QUOTED, "trino://trino:443", "db.sales.orders"),
+    ("duckdb", {"path": "/d/é x/Db.duckdb"}, QUOTED, "duckdb:///d/=C3=A9=20x/Db.duckdb", BARE),
+    ("duckdb", {"path": "md:Db?motherduck_token=MARKER"}, QUOTED, "duckdb://motherduck", BARE),
+    ("duckdb", {"path": ":memory:", "attach": [("/d/real.db", "db", None)]}, QUOTED,
+     "duckdb:///d/real.db", "real.Sales.Orders"),
+    ("duckdb", {"path": ":memory:", "attach": [("/d/app.db", "db", "sqlite")]}, QUOTED,
+     "sqlite:////d/app.db", "Orders"),
+    ("duckdb", {"path": "/d/w.duckdb", "attach": [("host=pg password=MARKER", "db", "postgres")]}, QUOTED,
+     "logical://duckdb/shop/dev", BARE),
+    ("duckdb", {"path": ":memory:"}, QUOTED, "logical://duckdb/shop/dev", BARE),
+    ("spark", {"host": "local", "method": "session"}, "Sales.Orders", "logical://spark/shop/dev", "sales.orders"),
+    ("teradata", {"host": "td"}, QUOTED, "logical://teradata/shop/dev", BARE),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize(("adapter", "profile", "relation_name", "namespace", "name"), CASES)
+def test_name(monkeypatch, adapter, profile, relation_name, namespace, name):
+    monkeypatch.delattr(socket, "socket")
+    attached = [SimpleNamespace(path=path, alias=alias, type=kind) for path, alias, kind in profile.get("attach", ())]
+    connection = connection_fields(SimpleNamespace(type=adapter, password="MARKER", **profile | {"attach": attached}))
+    warehouse = Warehouse(connection, (adapter, "shop", "dev"))
+    node = {"resource_type": "model", "database": "Db", "schema": "Sales", "alias": "Orders"}
+    relations = Relations(warehouse, Catalog(None, warehouse.ignores_case), Path("/project"))
+    [relation] = relations.of(node | {"relation_name": relation_name})
+    assert relation.dataset == Dataset(namespace, name)
+    assert MARQUEZ_NAMESPACE.fullmatch(namespace)
+    assert "MARKER" not in repr(connection)
+
+
+def test_any_two_paths_give_two_namespaces_that_marquez_accepts():
+    dice = random.Random(0)
+    paths = {"".join(dice.choices("a /=20é%~:\\?🥐", k=dice.randint(1, 5))) for _ in range(5000)}
+    parts = set(map(namespace_part, paths))
+    assert len(parts) == len(paths)
+    assert all(MARQUEZ_NAMESPACE.fullmatch(part) and ":" not in part for part in parts)
+
+
+@pytest.mark.parametrize(
+    ("location", "namespace", "name"),
+    [
+        ("../data/*.csv", "file", "/data/*.csv"),
+        ("s3://bucket/a/b.parquet?s3_secret_access_key=MARKER", "s3://bucket", "a/b.parquet"),
+        ("https://app:MARKER@files.example:8443/a.csv?sig=MARKER", "https://files.example:8443", "a.csv"),
+        ("abfss://box@lake.dfs.core.windows.net/a", "abfss://box@lake.dfs.core.windows.net", "a"),
+    ],
+)
+def test_files(location, namespace, name):
+    assert file_dataset(location, Path("/project")) == Dataset(namespace, name)
+
+
+def test_dataset_names_maps_a_namespace_or_one_dataset():
+    renames = Renames({"postgres://proxy:1": "postgres://db:2", "postgres://proxy:1/a.b.old": {"name": "a.b.new"}})
+    assert renames.apply(Dataset("postgres://proxy:1", "a.b.c")) == Dataset("postgres://db:2", "a.b.c")
+    assert renames.apply(Dataset("postgres://proxy:1", "a.b.old")) == Dataset("postgres://db:2", "a.b.new")
+    assert renames.apply(Dataset("postgres://proxy:10", "a.b.old")) == Dataset("postgres://proxy:10", "a.b.old")
+
+
+@pytest.mark.parametrize("mapping", [["a"], {"a": 1}, {"a": {"table": "b"}}, {"a": ""}])
+def test_a_malformed_dataset_names_is_refused(mapping):
+    with pytest.raises(DatasetNameError, match="dataset_names must be"):
+        Renames(mapping)
