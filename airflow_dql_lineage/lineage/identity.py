@@ -1,16 +1,25 @@
 """A dataset's identity, and the user's table of other identities."""
 
+import json
 import os
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, Self
 from urllib.parse import urlsplit
 
 from airflow_dql_lineage.errors import DqlLineageError
 
+Fields = Iterable[str | tuple[str, str | None]] | Mapping[str, str | None]
+
 OBJECT_STORES = {"s3a": "s3", "s3n": "s3", "gcs": "gs"}
+# A password may hold a slash that nobody has escaped.
+_URL = re.compile(r"\b(?P<scheme>\w+)://(?P<user>[^/@]*@|[^/@:]*:(?!\d+/)[^@]*@)?")
+_SECRET_SETTING = re.compile(
+    r"\?[\w.%-]+=|(?:^|[;&#\s])(?:password|pwd|\w*token|\w*secret|accountkey)\s*=", re.IGNORECASE
+)
 
 
 class DatasetNameError(DqlLineageError, ValueError):
@@ -19,10 +28,20 @@ class DatasetNameError(DqlLineageError, ValueError):
 
 @dataclass(frozen=True)
 class Dataset:
-    """What a catalog knows a table or file by."""
+    """What a catalog knows a table or file by. Two are equal if their namespaces and names are.
+
+    `fields` are its columns: names, (name, type) pairs, or a mapping of names to types. `facets` are OpenLineage's.
+    """
 
     namespace: str
     name: str
+    fields: Fields = field(default=(), compare=False, repr=False)
+    facets: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+
+    @classmethod
+    def logical(cls, logical_id: str, fields: Fields = ()) -> Self:
+        """A dataset whose place is left to the emitter's `datasets`."""
+        return cls("", logical_id, fields)
 
 
 def namespace_part(text: str) -> str:
@@ -47,6 +66,19 @@ def file_dataset(location: str | PurePath, folder: Path) -> Dataset:
     return Dataset(f"{OBJECT_STORES.get(url.scheme, url.scheme)}://{host}", url.path.lstrip("/") or "/")
 
 
+def check_identity(namespace: str, name: str) -> None:
+    """Refuse what holds a credential or a signed URL. The message does not quote it."""
+    for text in (namespace, name):
+        url = _URL.search(text)
+        # Azure's `container@account` is the only user part that is no credential.
+        has_user = url and url["user"] and (":" in url["user"] or not url["scheme"].startswith(("abfs", "wasb")))
+        if has_user or _SECRET_SETTING.search(text):
+            raise DatasetNameError(
+                "A dataset's namespace or name holds credentials or a URL's query. Give the place alone, "
+                'as in Dataset("postgres://db.internal:5432", "shop.public.orders") or Dataset("s3://bucket", "key").'
+            )
+
+
 class Renames:
     """Maps a namespace to another, or one dataset, written `namespace/name`, to another namespace and name."""
 
@@ -64,6 +96,17 @@ class Renames:
             **self._mapping.get(f"{dataset.namespace}/{dataset.name}", {}),
         }
         return replace(dataset, **changes)
+
+
+def configured_renames() -> Renames:
+    """The `dataset_names` setting, so that all producers rename alike. Airflow is asked only if it is loaded."""
+    text = os.environ.get("AIRFLOW__DQL_LINEAGE__DATASET_NAMES")
+    if sdk := sys.modules.get("airflow.providers.common.compat.sdk"):
+        text = sdk.conf.get("dql_lineage", "dataset_names", fallback=None)
+    try:
+        return Renames(json.loads(text or "{}"))
+    except json.JSONDecodeError:
+        raise DatasetNameError("The dataset_names setting is not JSON.") from None
 
 
 def _is_identity(value: object) -> bool:
