@@ -1,0 +1,106 @@
+"""The operator for a DQL project. DAG files import this module, so whatever is heavy is imported at run time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from airflow_dql_lineage.airflow import settings
+from airflow_dql_lineage.airflow.operators import DbtOperator
+from airflow_dql_lineage.airflow.task_lineage import switched_off
+
+if TYPE_CHECKING:
+    from airflow.providers.common.compat.sdk import Context
+
+    from airflow_dql_lineage.dql.dbt_project import DbtProject
+    from airflow_dql_lineage.dql.snapshot import Snapshot
+
+
+class DqlSnapshotOperator(DbtOperator):
+    """Reports a DQL project's contracts, blocks, dashboards, notebooks and apps, as children of this task.
+
+    It also takes the dbt operators' arguments that say how to reach dbt, such as `profile_config`, `vars`, `env` and
+    `execution_mode`. It builds nothing, and ignores those that select nodes.
+
+    :param manifest: The `dql-manifest.json` that `dql compile` wrote. Relative to the DAG file's folder.
+    :param project_dir: The dbt project. With it, models go by the physical names that the dbt operators give them.
+    :param datalex: `datalex-manifest.json`. By default the one beside the manifest, if there is one.
+    :param block_statuses: Which blocks to report. By default the certified ones; `all` picks every block.
+    :param namespace: Of the jobs and of DQL's datasets. By default the task's.
+    """
+
+    template_fields: Sequence[str] = (
+        *DbtOperator.template_fields,
+        "manifest",
+        "datalex",
+        "block_statuses",
+        "namespace",
+    )
+    ui_color = "#d9e8ff"
+
+    dbt_command = ("parse",)
+
+    def __init__(
+        self,
+        *,
+        manifest: str | Path,
+        project_dir: str | Path | None = None,
+        datalex: str | Path | None = None,
+        block_statuses: str | Sequence[str] | None = None,
+        namespace: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(project_dir=project_dir or "", **kwargs)
+        self.manifest = manifest
+        self.datalex = datalex
+        self.block_statuses = block_statuses
+        self.namespace = namespace
+
+    def execute(self, context: Context) -> None:
+        if not self._reports_lineage(context["ti"]):
+            self.log.info("OpenLineage is off for this task, so no snapshot is taken.")
+            return
+        from airflow_dql_lineage.airflow.outbox import delivering
+        from airflow_dql_lineage.airflow.reporter import _QuietAdapter
+        from airflow_dql_lineage.delivery.surroundings import AirflowTask
+        from airflow_dql_lineage.dql.snapshot import DqlProject, Snapshot
+
+        parent = AirflowTask(self, context["ti"]).parent
+        project = DqlProject.read(self._locate(self.manifest), self._locate(self.datalex) if self.datalex else None)
+
+        def take(dbt: DbtProject | None) -> Snapshot:
+            return Snapshot(project, self.namespace or parent.run.namespace, self.block_statuses, dbt)
+
+        with delivering(parent.run.run_id) as client:
+            snapshot = self._with_dbt_project(take) if self.project_dir else take(None)
+            snapshot.log_problems()
+            adapter = _QuietAdapter(client)
+            for event in snapshot.events(parent):
+                adapter.emit(event)
+
+    def _reports_lineage(self, task_instance: Any) -> bool:
+        from airflow.providers.openlineage import conf as openlineage_conf
+
+        if switched_off() or openlineage_conf.is_disabled():
+            return False
+        from airflow.providers.openlineage.utils.emission_policy import resolve_task_emission_policy
+
+        policy = resolve_task_emission_policy(self, task_instance.dag_id, task_instance.task_id)
+        return bool(policy.emit and policy.extract_operator_metadata)
+
+    def _with_dbt_project(self, take: Callable[[DbtProject], Snapshot]) -> Snapshot:
+        from airflow_dql_lineage.dbt.runner import DbtRunner
+        from airflow_dql_lineage.dql.dbt_project import DbtParse
+        from airflow_dql_lineage.lineage.identity import Renames
+
+        given = self._invocation()
+        parse = DbtParse(given.project_dir, given.cache_dir, Renames(settings.dataset_names()), take)
+        # Through default_args, a selection and flags may come along that `dbt parse` would refuse.
+        invocation = replace(given, command=self.dbt_command, flags=parse.flags, artifacts_dir=None)
+        self._runner = DbtRunner(invocation, lambda line: self.log.info("%s", line))
+        try:
+            return parse.run(self._runner.run)
+        finally:
+            self._runner = None

@@ -1,0 +1,117 @@
+"""`dql-lineage snapshot`: the lineage of a DQL project, from its compiled manifest."""
+
+import json
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from airflow_dql_lineage.cli.emit import FOLDER
+
+if TYPE_CHECKING:
+    from airflow_dql_lineage.cli.dbt_project import DbtProject as ProjectOnDisk
+    from airflow_dql_lineage.dql.dbt_project import DbtProject
+    from airflow_dql_lineage.dql.snapshot import Snapshot
+
+log = logging.getLogger(__name__)
+
+
+@click.command()
+@click.argument("manifest", type=click.Path(path_type=Path))
+@click.option(
+    "--dbt-project",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="The dbt project. With it, models go by their physical names.",
+)
+@click.option(
+    "--datalex", type=click.Path(path_type=Path), help="DataLex's manifest. Default: the one beside MANIFEST, if any."
+)
+@click.option(
+    "--block-status",
+    "block_statuses",
+    multiple=True,
+    metavar="STATUS",
+    help="Report the blocks with this status, or 'all'. May be repeated. Default: certified.",
+)
+@click.option(
+    "--namespace",
+    default="dql",
+    envvar=["AIRFLOW__OPENLINEAGE__NAMESPACE", "OPENLINEAGE_NAMESPACE"],
+    help="Of the jobs and of DQL's datasets. Default: $OPENLINEAGE_NAMESPACE, or 'dql'.",
+)
+@click.option("--out", type=click.Path(dir_okay=False, path_type=Path), help="Write the events here, and send none.")
+@click.option("--profiles-dir", type=FOLDER, help="The folder with profiles.yml. Default: as dbt finds it.")
+@click.option("--target", help="The profile's target. Default: the profile's own.")
+@click.option("--vars", "variables", metavar="YAML", help="dbt's --vars.")
+@click.option("--dbt-executable-path", help="The dbt of another Python environment.")
+@click.option(
+    "--dataset-namespace",
+    help="Read the project's target folder and run no dbt. Names the warehouse, as in postgres://db.internal:5432.",
+)
+@click.option(
+    "--dataset-names",
+    type=json.loads,
+    envvar="AIRFLOW__DQL_LINEAGE__DATASET_NAMES",
+    metavar="JSON",
+    help="Other identities for namespaces or datasets, as in the dataset_names setting.",
+)
+def snapshot(
+    manifest: Path,
+    dbt_project: Path | None,
+    datalex: Path | None,
+    block_statuses: tuple[str, ...],
+    namespace: str,
+    out: Path | None,
+    variables: str | None,
+    dataset_names: Any,
+    **project_options: Any,
+) -> None:
+    """Send the lineage of a DQL project, from the dql-manifest.json that `dql compile` wrote."""
+    from airflow_dql_lineage.cli import destination
+    from airflow_dql_lineage.cli.dbt_project import DbtProject as ProjectOnDisk
+    from airflow_dql_lineage.delivery.surroundings import parent_in_environment
+    from airflow_dql_lineage.dql.snapshot import DqlProject, Snapshot
+    from airflow_dql_lineage.lineage.identity import Renames
+
+    if not dbt_project and (variables or any(project_options.values())):
+        raise click.UsageError("The options about dbt and its warehouse need --dbt-project.")
+    project = DqlProject.read(manifest, datalex)
+    if out and out.exists() and any(file and out.samefile(file) for file in (manifest, datalex)):
+        raise click.BadParameter("it would overwrite a manifest", param_hint="--out")
+    if out:
+        sink = destination.event_file(out)
+    elif client := destination.configured_client():
+        sink = destination.receiver(client)
+    else:
+        log.info("OpenLineage is switched off, so nothing is sent.")
+        return
+
+    def take(dbt: "DbtProject | None") -> Snapshot:
+        return Snapshot(project, namespace, block_statuses or None, dbt)
+
+    on_disk = dbt_project and ProjectOnDisk(dbt_project.absolute(), renames=Renames(dataset_names), **project_options)
+    taken = _with_dbt_project(on_disk, variables, take) if on_disk else take(None)
+    taken.log_problems()
+    with sink as emit_event:
+        for event in taken.events(parent_in_environment()):
+            emit_event(event)
+
+
+def _with_dbt_project(
+    project: "ProjectOnDisk", variables: str | None, take: Callable[["DbtProject"], "Snapshot"]
+) -> "Snapshot":
+    from airflow_dql_lineage.dbt.runner import DbtRunner
+    from airflow_dql_lineage.dql.dbt_project import DbtParse, DbtProject
+    from airflow_dql_lineage.lineage.identity import check_identity
+
+    if project.dataset_namespace:
+        check_identity(project.dataset_namespace, "")
+        return take(
+            DbtProject.from_artifacts(project.folder, project.artifacts_dir, project.dataset_namespace, project.renames)
+        )
+    invocation = project._parse_command({"vars": variables})
+    parse = DbtParse(project.folder, invocation.cache_dir, project.renames, take)
+    return parse.run(DbtRunner(replace(invocation, flags=parse.flags), log.debug).run)
