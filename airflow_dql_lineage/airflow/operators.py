@@ -3,29 +3,59 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from airflow.providers.common.compat.sdk import BaseOperator, XComArg
+from airflow.providers.common.compat.sdk import DAG, AssetAlias, BaseOperator, XComArg
 
-from airflow_dql_lineage.airflow import settings
+from airflow_dql_lineage.airflow import assets, settings
 from airflow_dql_lineage.airflow.private_env import PrivateEnv
 from airflow_dql_lineage.airflow.task_lineage import TaskLineage
 from airflow_dql_lineage.dbt.config import ExecutionMode, ProfileConfig
 from airflow_dql_lineage.dbt.errors import ConfigError
+from airflow_dql_lineage.dbt.lacking import without_lacking
 from airflow_dql_lineage.dbt.selection import as_list, selection_flags, single_name
 
 if TYPE_CHECKING:
     from airflow.providers.common.compat.sdk import Context
     from airflow.providers.openlineage.extractors import OperatorLineage
 
-    from airflow_dql_lineage.dbt.runner import DbtRunner, Invocation
+    from airflow_dql_lineage.dbt.runner import DbtRunner, Invocation, Outcome
 
 YES = ("true", "yes", "1")
 NO = ("false", "no", "0", "none", "")
+HELD_ASSETS = "dbt_assets"
+
+
+def locate(path: str | Path, dag: DAG | None) -> Path:
+    """A worker's working directory is anyone's guess, so look beside the DAG file first."""
+    given = Path(path).expanduser()
+    beside_dag = Path(dag.fileloc).parent / given if dag else given
+    return (given if given.exists() and not beside_dag.exists() else beside_dag).absolute()
+
+
+def dbt_python(
+    execution_mode: ExecutionMode,
+    dbt_executable_path: str | Path | None,
+    py_requirements: Sequence[str] | None,
+    virtualenv_dir: str | Path | None,
+) -> Path:
+    from airflow_dql_lineage.dbt import environments
+
+    if execution_mode is ExecutionMode.LOCAL:
+        return environments.local_python(dbt_executable_path)
+    parent = Path(virtualenv_dir or settings.cache_dir() / "venvs").expanduser().absolute()
+    return environments.virtualenv_python(as_list(py_requirements), parent)
+
+
+def check_execution_mode(owner: str, execution_mode: ExecutionMode, py_requirements: object) -> None:
+    if execution_mode is ExecutionMode.LOCAL and py_requirements is not None:
+        raise ConfigError(f'{owner}: py_requirements needs execution_mode="virtualenv".')
+    if execution_mode is ExecutionMode.VIRTUALENV and not py_requirements:
+        raise ConfigError(f'{owner}: virtualenv mode needs an adapter, as in py_requirements=["dbt-postgres"].')
 
 
 class DbtOperator(BaseOperator):
@@ -48,6 +78,9 @@ class DbtOperator(BaseOperator):
     :param py_requirements: In virtualenv mode, what to install, such as ["dbt-postgres"].
     :param virtualenv_dir: Where virtual environments are kept. By default in `[dql_lineage] cache_dir`.
     :param artifacts_dir: Where to keep dbt's manifest, run results and compiled SQL.
+    :param emit_datasets: Update the Asset of each relation that the task builds, if it succeeds.
+    :param emit_table_assets: Also update the Assets that Cosmos does, which are named after the tables.
+    :param on_warning_callback: Called if dbt succeeds with warnings. Its context has `test_names` and `test_results`.
     """
 
     template_fields: Sequence[str] = (
@@ -61,6 +94,9 @@ class DbtOperator(BaseOperator):
     can_full_refresh: ClassVar[bool] = False
     # Whether a task for a single node carries that node's lineage on its own event.
     can_stand_for_node: ClassVar[bool] = False
+    can_build: ClassVar[bool] = True
+    _holds_assets = False
+    _announces: Sequence[str] = ()
 
     def __init__(
         self,
@@ -82,9 +118,14 @@ class DbtOperator(BaseOperator):
         py_requirements: Sequence[str] | None = None,
         virtualenv_dir: str | Path | None = None,
         artifacts_dir: str | Path | None = None,
+        emit_datasets: bool = True,
+        emit_table_assets: bool = False,
+        on_warning_callback: Callable[[Any], object] | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(**without_lacking("operator", kwargs))
+        if isinstance(install_deps, str):
+            raise ConfigError(f"{self.task_id}: install_deps takes no template. Leave it out to install when needed.")
         self.project_dir = project_dir
         # Rendering changes the object, and tasks share one.
         self.profile_config = copy(profile_config) if profile_config else ProfileConfig()
@@ -96,7 +137,8 @@ class DbtOperator(BaseOperator):
         self.fail_fast = fail_fast
         self.indirect_selection = indirect_selection
         self.env = None if env is None else PrivateEnv(env)
-        XComArg.apply_upstream_relationship(self, env)
+        if env is not None:
+            XComArg.apply_upstream_relationship(self, env)
         self.dbt_cmd_flags = dbt_cmd_flags
         self.install_deps = install_deps
         self.dbt_executable_path = dbt_executable_path
@@ -104,29 +146,40 @@ class DbtOperator(BaseOperator):
         self.py_requirements = py_requirements
         self.virtualenv_dir = virtualenv_dir
         self.artifacts_dir = artifacts_dir
+        self.emit_datasets = emit_datasets
+        self.emit_table_assets = emit_table_assets
+        self.on_warning_callback = on_warning_callback
         # Taken before rendering: a template may name another node in each run.
         self._fixed_name = single_name(select) if self.can_stand_for_node else None
         self._runner: DbtRunner | None = None
         self._task_lineage = TaskLineage()
-        self._check_execution_mode()
+        check_execution_mode(self.task_id, self.execution_mode, py_requirements)
+        if emit_datasets and self.can_build:
+            self._declare_alias()
+
+    def stand_for(self, unique_id: str) -> None:
+        """For a task group, whose selection for a node can be too intricate to pass for a name."""
+        if self.can_stand_for_node:
+            self._fixed_name = unique_id
+
+    def announce(self, builder: DbtOperator) -> None:
+        """For a task group: hold the Assets of an earlier task back, until this one succeeds."""
+        if builder.emit_datasets:
+            alias = builder._alias()
+            builder.outlets = [outlet for outlet in builder.outlets if outlet != alias]
+            builder._holds_assets = True
+            if not self._announces:
+                self._declare_alias()
+            self._announces = [*self._announces, builder.task_id]
 
     def execute(self, context: Context) -> None:
-        from airflow_dql_lineage.airflow.reporting import reporting
-        from airflow_dql_lineage.dbt.runner import DbtRunner
-
         self._task_lineage = TaskLineage()
-        invocation = self._invocation()
-        runner = self._runner = DbtRunner(invocation, lambda line: self.log.info("%s", line))
-        task_instance = context["ti"]
-        own_node = self._fixed_name if task_instance.map_index in (None, -1) else None
-        try:
-            with reporting(self, task_instance, runner, own_node, self._task_lineage) as reporter:
-                outcome = runner.run(reporter)
-        finally:
-            self._runner = None
+        outcome = self._run(context["ti"])
         if not (outcome.plan and outcome.plan["selected"]):
             selection = shlex.join(selection_flags(self.select, self.exclude, self.selector)) or "the whole project"
             self.log.warning("The selection matches nothing that dbt %s runs: %s", self.dbt_command[-1], selection)
+        self._call_on_warning(context, outcome)
+        self._update_assets(context, outcome)
 
     def on_kill(self) -> None:
         if self._runner:
@@ -141,24 +194,66 @@ class DbtOperator(BaseOperator):
     def get_openlineage_facets_on_failure(self, task_instance: Any) -> OperatorLineage[Any, Any]:
         return self._task_lineage.hand_over(succeeded=False)
 
-    def _check_execution_mode(self) -> None:
-        if self.execution_mode is ExecutionMode.LOCAL and self.py_requirements is not None:
-            raise ConfigError(f'{self.task_id}: py_requirements needs execution_mode="virtualenv".')
-        if self.execution_mode is ExecutionMode.VIRTUALENV and not self.py_requirements:
-            raise ConfigError(
-                f'{self.task_id}: virtualenv mode needs an adapter, as in py_requirements=["dbt-postgres"].'
+    def _run(self, task_instance: Any) -> Outcome:
+        from airflow_dql_lineage.airflow.connections import with_connection
+        from airflow_dql_lineage.airflow.reporting import reporting
+        from airflow_dql_lineage.dbt.runner import DbtRunner
+
+        own_node = self._fixed_name if task_instance.map_index in (None, -1) else None
+        with with_connection(self._invocation()) as invocation:
+            runner = self._runner = DbtRunner(invocation, lambda line: self.log.info("%s", line))
+            try:
+                with reporting(self, task_instance, runner, own_node, self._task_lineage) as reporter:
+                    return runner.run(reporter or (assets.NoListener() if self.emit_table_assets else None))
+            finally:
+                self._runner = None
+
+    def _call_on_warning(self, context: Context, outcome: Outcome) -> None:
+        warned = [result for result in outcome.results if result["status"] == "warn"]
+        if warned and self.on_warning_callback:
+            names = [result["unique_id"].split(".", 2)[2] for result in warned]
+            self.on_warning_callback(
+                {
+                    **context,
+                    # Only a source's name has two parts. A test's second one is a hash.
+                    "test_names": [name if self.dbt_command[0] == "source" else name.split(".")[0] for name in names],
+                    "test_results": [
+                        f"Failing rows: {one['failures']}" if one["failures"] else "Stale" for one in warned
+                    ],
+                }
             )
+
+    def _alias(self) -> AssetAlias:
+        return assets.task_alias(self.dag_id, self.task_id)
+
+    def _declare_alias(self) -> None:
+        # A new list, since tasks can share the one that they were given.
+        self.outlets = [*self.outlets, self._alias()]
+
+    def _update_assets(self, context: Context, outcome: Outcome) -> None:
+        task_instance = context["ti"]
+        uris = assets.built_uris(outcome, self.emit_table_assets) if self.emit_datasets else []
+        if self._holds_assets:
+            task_instance.xcom_push(key=HELD_ASSETS, value=uris)
+            return
+        for builder in self._announces:
+            uris += task_instance.xcom_pull(task_ids=builder, key=HELD_ASSETS) or []
+        alias = self._alias()
+        # A mapped task, or one that joined its DAG late, could not declare this one.
+        if uris and alias not in self.outlets:
+            self._declare_alias()
+        assets.update(context, alias, uris)
 
     def _invocation(self) -> Invocation:
         from airflow_dql_lineage.dbt.runner import Invocation
 
-        profiles_file = self.profile_config.profiles_yml_filepath
+        dag, profiles_file = self.get_dag(), self.profile_config.profiles_yml_filepath
         return Invocation(
             command=[*self.dbt_command, *selection_flags(self.select, self.exclude, self.selector), *self._switches()],
-            project_dir=self._locate(self.project_dir),
-            python=self._python(),
+            project_dir=locate(self.project_dir, dag),
+            python=dbt_python(self.execution_mode, self.dbt_executable_path, self.py_requirements, self.virtualenv_dir),
             cache_dir=settings.cache_dir(),
-            profile=replace(self.profile_config, profiles_yml_filepath=profiles_file and self._locate(profiles_file)),
+            profile=replace(self.profile_config, profiles_yml_filepath=profiles_file and locate(profiles_file, dag)),
             flags=shlex.split(self.dbt_cmd_flags)
             if isinstance(self.dbt_cmd_flags, str)
             else as_list(self.dbt_cmd_flags),
@@ -177,21 +272,6 @@ class DbtOperator(BaseOperator):
         if answer not in (*YES, *NO):
             raise ConfigError("Invalid arguments: full_refresh must come to true or false.")
         return [*switches, "--full-refresh"] if self.can_full_refresh and answer in YES else switches
-
-    def _python(self) -> Path:
-        from airflow_dql_lineage.dbt import environments
-
-        if self.execution_mode is ExecutionMode.LOCAL:
-            return environments.local_python(self.dbt_executable_path)
-        parent = Path(self.virtualenv_dir or settings.cache_dir() / "venvs").expanduser().absolute()
-        return environments.virtualenv_python(as_list(self.py_requirements), parent)
-
-    def _locate(self, path: str | Path) -> Path:
-        """A worker's working directory is anyone's guess, so look beside the DAG file first."""
-        given = Path(path).expanduser()
-        dag = self.get_dag()
-        beside_dag = Path(dag.fileloc).parent / given if dag else given
-        return (given if given.exists() and not beside_dag.exists() else beside_dag).absolute()
 
 
 class DbtBuildOperator(DbtOperator):
@@ -228,9 +308,11 @@ class DbtTestOperator(DbtOperator):
     """`dbt test`."""
 
     dbt_command = ("test",)
+    can_build = False
 
 
 class DbtSourceFreshnessOperator(DbtOperator):
     """`dbt source freshness`."""
 
     dbt_command = ("source", "freshness")
+    can_build = False

@@ -32,6 +32,8 @@ def single_name(select: object) -> str | None:
 
 def names_node(name: str, node: dict[str, Any]) -> bool:
     """Whether the name is the node's own, and not that of a folder or package which happens to hold only this node."""
+    if name == node.get("unique_id"):
+        return True
     names = [node["name"]]
     if node.get("version") is not None:
         names += [f"{node['name']}{separator}v{node['version']}" for separator in "._"]

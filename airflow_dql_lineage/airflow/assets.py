@@ -1,0 +1,105 @@
+"""The Assets of dbt's relations: their names, and how a task updates them."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+from airflow.providers.common.compat.sdk import Asset, AssetAlias
+from airflow.providers.common.compat.version_compat import AIRFLOW_V_3_0_PLUS
+
+from airflow_dql_lineage.dbt.errors import ConfigError
+
+if TYPE_CHECKING:
+    from airflow_dql_lineage.dbt.runner import Outcome
+
+log = logging.getLogger(__name__)
+
+RELATION_TYPES = ("model", "seed", "snapshot")
+
+
+def dbt_asset(
+    name: str,
+    *,
+    project: str,
+    target: str,
+    resource_type: str = "model",
+    package: str | None = None,
+    version: str | float | None = None,
+) -> Asset:
+    """The Asset that a task updates when it has built this model, seed or snapshot. Schedule a DAG on it.
+
+    :param project: The `name` in dbt_project.yml.
+    :param target: The name of the profile's target, such as "prod".
+    :param package: The package that holds the node, if the project itself does not.
+    :param version: For a versioned model.
+    """
+    if resource_type not in RELATION_TYPES:
+        raise ConfigError(f"{resource_type!r} has no Asset. Use one of: {', '.join(RELATION_TYPES)}.")
+    unique_id = f"{resource_type}.{package or project}.{name}" + ("" if version is None else f".v{version}")
+    return Asset(_node_uri(project, target, unique_id))
+
+
+def task_alias(dag_id: str, task_id: str) -> AssetAlias:
+    """What a task builds is known only when it has run, and an alias is Airflow's way to say so."""
+    return AssetAlias(name=quote(f"dbt.{dag_id}.{task_id}"))
+
+
+def built_uris(outcome: Outcome, with_tables: bool) -> list[str]:
+    """The Assets of the relations that a run built. Tables need a run that had a listener."""
+    built = [
+        result["unique_id"]
+        for result in outcome.results
+        if result["status"] == "success" and result["unique_id"].partition(".")[0] in RELATION_TYPES
+    ]
+    if not (built and outcome.plan):
+        return []
+    project = outcome.plan["manifest"]["metadata"]["project_name"]
+    uris = [_node_uri(project, outcome.plan["target"], unique_id) for unique_id in built]
+    return [*uris, *_table_uris(outcome.plan, built)] if with_tables else uris
+
+
+def update(context: Any, alias: AssetAlias, uris: Iterable[str]) -> None:
+    """Airflow records the events only if the task succeeds."""
+    for uri in dict.fromkeys(uris):
+        try:
+            asset = Asset(uri)
+        except ValueError as error:
+            log.warning("Airflow does not take %s as an Asset: %s", uri, error)
+        else:
+            context["outlet_events"][alias].add(asset)
+
+
+class NoListener:
+    """With any listener, dbt's plan holds the relations' names."""
+
+    def started(self) -> None: ...
+
+    def planned(self, plan: object, describe: object) -> None: ...
+
+    def finished(self, results: object) -> None: ...
+
+    def ended(self) -> None: ...
+
+
+def _node_uri(project: str, target: str, unique_id: str) -> str:
+    return "dbt://" + "/".join(quote(part, safe="") for part in (project, target, unique_id))
+
+
+def _table_uris(plan: dict[str, Any], built: list[str]) -> Iterator[str]:
+    """As Cosmos spells them, which is not always how we name the dataset."""
+    from airflow_dql_lineage.lineage.processor import Processor
+
+    connection = plan["connection"]
+    try:
+        # DuckDB's own database comes first.
+        namespace = Processor(connection["type"]).namespace(connection | connection.get("databases", [{}])[0])
+    except (NotImplementedError, KeyError):
+        log.warning("Tables of this %s profile have no Asset URI", connection["type"])
+        return
+    for unique_id in built:
+        node = plan["manifest"]["nodes"][unique_id]
+        name = quote(".".join(node[part] for part in ("database", "schema", "alias") if node.get(part)))
+        yield f"{namespace}/{name.replace('.', '/') if AIRFLOW_V_3_0_PLUS else name}"

@@ -1,0 +1,166 @@
+"""Gets a task group's layout while its DAG file is parsed. With a warm cache, this imports and starts nothing."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from airflow.providers.common.compat.sdk import DAG
+
+from airflow_dql_lineage.airflow import settings
+from airflow_dql_lineage.airflow.operators import dbt_python, locate
+from airflow_dql_lineage.dbt.config import (
+    ExecutionMode,
+    LoadMode,
+    ProfileConfig,
+    ProjectConfig,
+    RenderConfig,
+    TestBehavior,
+)
+from airflow_dql_lineage.dbt.errors import ConfigError, DbtEnvironmentError
+from airflow_dql_lineage.dbt.layout_cache import Dependencies, Steps, cached_layout
+from airflow_dql_lineage.dbt.selection import selection_flags
+
+if TYPE_CHECKING:
+    from airflow_dql_lineage.dbt.graph import Graph
+    from airflow_dql_lineage.dbt.runner import Invocation
+
+
+@dataclass
+class _Request:
+    """All the arguments on which a layout depends, and so its key in the cache."""
+
+    project_dir: Path
+    project_name: str
+    manifest: Path | None
+    listing: Path | None
+    selection: list[str]
+    test_behavior: TestBehavior
+    detach_tests: bool
+    assets: bool
+    profile: ProfileConfig
+    vars: Mapping[str, Any] | str
+    env: dict[str, str]
+    install_deps: bool | None
+    interpreter: tuple[ExecutionMode, Any, Any, Any]
+
+    def make(self, needs: Dependencies) -> Steps:
+        from airflow_dql_lineage.dbt import listing
+
+        if not self.manifest:
+            return listing.ask_dbt(self._invocation(), needs, self._lay_out)
+        needs.add(self.manifest)
+        graph = listing.read_manifest(self.manifest)
+        if self.listing:
+            needs.add(self.listing)
+            return self._lay_out(graph, listing.read_listing(self.listing))
+        if not self.selection:
+            return self._lay_out(graph, list(graph.nodes))
+        try:
+            return listing.ask_dbt(self._invocation(), needs, lambda _, selected: self._lay_out(graph, selected))
+        except DbtEnvironmentError as error:
+            raise DbtEnvironmentError(
+                "Only dbt can tell what a selection takes of a manifest. Where DAG files are parsed without dbt, save "
+                f"the output of `dbt ls --output json --select ...`, and give RenderConfig(dbt_ls_path=...). {error}"
+            ) from None
+
+    def _lay_out(self, graph: Graph, selected: list[str]) -> Steps:
+        from airflow_dql_lineage.dbt.layout import Options, lay_out
+
+        options = Options(self.test_behavior, self.detach_tests, self.assets, self.project_name, not self.listing)
+        return lay_out(graph, selected, options)
+
+    def _invocation(self) -> Invocation:
+        from airflow_dql_lineage.dbt.runner import Invocation
+
+        return Invocation(
+            command=self.selection,
+            project_dir=self.project_dir,
+            python=dbt_python(*self.interpreter),
+            cache_dir=settings.cache_dir(),
+            profile=self.profile,
+            vars=self.vars,
+            env=self.env,
+            install_deps=self.install_deps,
+        )
+
+
+def group_layout(dag: DAG, project: ProjectConfig, render: RenderConfig, arguments: Mapping[str, Any]) -> Steps:
+    """`arguments` are those that each task gets."""
+    project_dir = locate(render.dbt_project_path or project.dbt_project_path or arguments["project_dir"], dag)
+    manifest, listing = _files(project, render)
+    indirect_selection = arguments.get("indirect_selection")
+    env = arguments.get("env")
+    env = {**(env if isinstance(env, Mapping) else project.env_vars or {}), **(render.env_vars or {})}
+    mode = ExecutionMode.LOCAL if render.dbt_executable_path else arguments.get("execution_mode", ExecutionMode.LOCAL)
+    request = _Request(
+        project_dir=project_dir,
+        project_name=project.project_name or project_dir.stem,
+        manifest=locate(str(manifest).removeprefix("file://"), dag) if manifest else None,
+        listing=locate(listing, dag) if listing else None,
+        selection=selection_flags(render.select, render.exclude, render.selector),
+        test_behavior=TestBehavior(render.test_behavior),
+        detach_tests=render.should_detach_multiple_parents_tests,
+        assets=bool(arguments.get("emit_datasets", True)),
+        profile=_profile(arguments.get("profile_config") or ProfileConfig(), dag),
+        vars=_vars(project.dbt_vars or {}, arguments.get("vars")),
+        env={name: str(value) for name, value in env.items() if value is not None},
+        install_deps=arguments.get("install_deps") if render.dbt_deps is None else render.dbt_deps,
+        interpreter=(
+            ExecutionMode(mode),
+            render.dbt_executable_path or arguments.get("dbt_executable_path"),
+            arguments.get("py_requirements"),
+            arguments.get("virtualenv_dir"),
+        ),
+    )
+    # With no selection, every test is selected directly.
+    if request.selection and indirect_selection:
+        request.selection += ["--indirect-selection", str(indirect_selection)]
+    key = vars(request), repr(request.profile.profile_args), sys.executable, _airflow_variables(render)
+    return cached_layout(settings.cache_dir(), key, {**os.environ, **request.env}, request.make)
+
+
+def _files(project: ProjectConfig, render: RenderConfig) -> tuple[str | Path | None, str | Path | None]:
+    """The manifest and the listing that stand in for dbt."""
+    method = render.load_method
+    if method is LoadMode.DBT_LS:
+        return None, None
+    if not project.manifest_path and (method is not LoadMode.AUTOMATIC or render.dbt_ls_path):
+        raise ConfigError("Missing manifest: this load_method or dbt_ls_path needs ProjectConfig(manifest_path=...).")
+    if method is LoadMode.DBT_LS_FILE and not render.dbt_ls_path:
+        raise ConfigError("Missing listing: this load_method needs RenderConfig(dbt_ls_path=...).")
+    return project.manifest_path, render.dbt_ls_path
+
+
+def _is_template(value: object) -> bool:
+    """Another task's output also prints as one."""
+    text = str(value)
+    return "{{" in text or "{%" in text
+
+
+def _profile(profile: ProfileConfig, dag: DAG) -> ProfileConfig:
+    """What only a run can tell is left to dbt's default."""
+    name, target, file = (
+        None if not value or _is_template(value) else str(value)
+        for value in (profile.profile_name, profile.target_name, profile.profiles_yml_filepath)
+    )
+    return replace(profile, profile_name=name, target_name=target, profiles_yml_filepath=file and locate(file, dag))
+
+
+def _vars(of_project: Mapping[str, Any], of_tasks: Any) -> Mapping[str, Any] | str:
+    """The project's go to dbt as they are written, as in Cosmos. Of the tasks' own, a template is left out."""
+    if isinstance(of_tasks, Mapping):
+        return {**of_project, **{name: value for name, value in of_tasks.items() if not _is_template(value)}}
+    return of_tasks if isinstance(of_tasks, str) and not _is_template(of_tasks) else of_project
+
+
+def _airflow_variables(render: RenderConfig) -> list[object]:
+    if not render.airflow_vars_to_purge_dbt_ls_cache:
+        return []
+    from airflow.providers.common.compat.sdk import Variable
+
+    return [Variable.get(name, None) for name in render.airflow_vars_to_purge_dbt_ls_cache]

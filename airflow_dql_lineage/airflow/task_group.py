@@ -1,0 +1,218 @@
+"""A task for each dbt node, in a task group or as a whole DAG."""
+
+from __future__ import annotations
+
+import gc
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any
+
+from airflow.providers.common.compat.sdk import DAG, TaskGroup
+from airflow.providers.common.compat.version_compat import AIRFLOW_V_3_0_PLUS
+
+from airflow_dql_lineage.airflow.group_layout import group_layout
+from airflow_dql_lineage.airflow.operators import (
+    DbtBuildOperator,
+    DbtOperator,
+    DbtRunOperator,
+    DbtSeedOperator,
+    DbtSnapshotOperator,
+    DbtTestOperator,
+    check_execution_mode,
+)
+from airflow_dql_lineage.dbt.config import ExecutionConfig, ExecutionMode, ProfileConfig, ProjectConfig, RenderConfig
+from airflow_dql_lineage.dbt.errors import ConfigError
+from airflow_dql_lineage.dbt.lacking import without_lacking
+from airflow_dql_lineage.dbt.selection import as_list
+
+if AIRFLOW_V_3_0_PLUS:
+    from airflow.providers.standard.operators.empty import EmptyOperator
+else:
+    from airflow.operators.empty import EmptyOperator  # type: ignore[no-redef, import-not-found]
+
+Json = dict[str, Any]
+
+OPERATORS: Mapping[str, type[DbtOperator]] = {
+    "build": DbtBuildOperator,
+    "run": DbtRunOperator,
+    "seed": DbtSeedOperator,
+    "snapshot": DbtSnapshotOperator,
+    "test": DbtTestOperator,
+}
+SET_BY_GROUP = {"task_id", "dag", "task_group", "select", "selector"}
+PROFILE_FIELDS = {"profile_name", "target_name", "profiles_yml_filepath", "conn_id", "profile_args"}
+
+
+class DbtTaskGroup(TaskGroup):
+    """A task group with a task for each model, seed and snapshot of a dbt project, and for their tests.
+
+    :param operator_args: Arguments for every task. A node's `meta.cosmos.operator_kwargs` replaces them.
+    :param on_warning_callback: Called by a task whose tests warn.
+
+    `tasks_map` has, by each node's unique id, its task or its own small group. Other arguments are TaskGroup's.
+    """
+
+    def __init__(
+        self,
+        group_id: str = "dbt_task_group",
+        *,
+        project_config: ProjectConfig,
+        profile_config: ProfileConfig | None = None,
+        execution_config: ExecutionConfig | None = None,
+        render_config: RenderConfig | None = None,
+        operator_args: Mapping[str, Any] | None = None,
+        on_warning_callback: Callable[[Any], object] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(group_id=group_id, **kwargs)
+        arguments = _task_arguments(
+            project_config, profile_config, execution_config, render_config, operator_args, on_warning_callback
+        )
+        self.tasks_map = _add_tasks(self.dag, self, project_config, render_config or RenderConfig(), arguments)
+
+
+class DbtDag(DAG):
+    """A DAG with the tasks of a `DbtTaskGroup`. It takes the same dbt arguments, and all of DAG's."""
+
+    def __init__(
+        self,
+        *args: Any,
+        project_config: ProjectConfig,
+        profile_config: ProfileConfig | None = None,
+        execution_config: ExecutionConfig | None = None,
+        render_config: RenderConfig | None = None,
+        operator_args: Mapping[str, Any] | None = None,
+        on_warning_callback: Callable[[Any], object] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        # Airflow takes its caller for the DAG file, and relative paths start there.
+        if (frame := inspect.currentframe()) and frame.f_back:
+            self.fileloc = frame.f_back.f_code.co_filename
+        arguments = _task_arguments(
+            project_config, profile_config, execution_config, render_config, operator_args, on_warning_callback
+        )
+        self.tasks_map = _add_tasks(self, self.task_group, project_config, render_config or RenderConfig(), arguments)
+
+
+def _task_arguments(
+    project: ProjectConfig,
+    profile: ProfileConfig | None,
+    execution: ExecutionConfig | None,
+    render: RenderConfig | None,
+    operator_args: Mapping[str, Any] | None,
+    on_warning_callback: object,
+) -> Json:
+    """Only what the user gave, so that `default_args` can fill in the rest."""
+    execution, render = execution or ExecutionConfig(), render or RenderConfig()
+    given = (project, profile or ProfileConfig(), execution, render)
+    for config, kind in zip(given, (ProjectConfig, ProfileConfig, ExecutionConfig, RenderConfig), strict=True):
+        if not isinstance(config, kind):
+            raise ConfigError(f"Expected airflow_dql_lineage.{kind.__name__}, not {type(config)}. Check the imports.")
+    own = _checked("operator_args", operator_args or {})
+    of_project = {
+        "project_dir": project.dbt_project_path,
+        "install_deps": project.install_dbt_deps,
+        "env": project.env_vars,
+        "vars": project.dbt_vars,
+    }
+    for name in ("env", "vars"):
+        if isinstance(own.get(name), Mapping):
+            own[name] = {**(of_project[name] or {}), **own[name]}  # type: ignore[dict-item]
+    of_group = {
+        "profile_config": profile,
+        "project_dir": execution.dbt_project_path,
+        "execution_mode": execution.execution_mode,
+        "dbt_executable_path": execution.dbt_executable_path,
+        "virtualenv_dir": execution.virtualenv_dir,
+        "install_deps": execution.install_dbt_deps,
+        "indirect_selection": execution.test_indirect_selection,
+        "emit_datasets": None if render.emit_datasets else False,
+        "on_warning_callback": on_warning_callback,
+    }
+    return _without_none(of_project) | own | _without_none(of_group)
+
+
+def _add_tasks(dag: DAG, parent: TaskGroup, project: ProjectConfig, render: RenderConfig, arguments: Json) -> Json:
+    with_defaults = {**dag.default_args, **parent.default_args, **arguments}
+    if "project_dir" not in with_defaults:
+        raise ConfigError("Missing project: give dbt_project_path to ProjectConfig or to ExecutionConfig.")
+    mode = ExecutionMode(with_defaults.get("execution_mode", ExecutionMode.LOCAL))
+    check_execution_mode(parent.group_id or dag.dag_id, mode, with_defaults.get("py_requirements"))
+    steps = group_layout(dag, project, render, with_defaults)
+    tasks: list[Any] = []
+    tasks_map: Json = {}
+    with _collector_paused():
+        for step in steps:
+            group = parent
+            if step["group"]:
+                # A node's test task comes after the task that builds it.
+                if step["unique_id"] not in tasks_map:
+                    tasks_map[step["unique_id"]] = TaskGroup(step["group"], dag=dag, parent_group=parent)
+                group = tasks_map[step["unique_id"]]
+            own = arguments | _node_arguments(step, render, with_defaults.get("profile_config"))
+            task = _task(step, render, own, dag, group)
+            task.set_upstream([tasks[index] for index in step["upstream"]])
+            for index in step["announces"]:
+                task.announce(tasks[index])
+            tasks.append(task)
+            tasks_map.setdefault(step["unique_id"] or step["name"], task)
+    return tasks_map
+
+
+def _task(step: Json, render: RenderConfig, arguments: Json, dag: DAG, group: TaskGroup) -> Any:
+    place = {"task_id": step["name"], "dag": dag, "task_group": group}
+    if not step["command"]:
+        of_airflow = {name: arguments[name] for name in ("owner", "trigger_rule") if name in arguments}
+        return EmptyOperator(**place, **of_airflow)
+    if step["select"]:
+        # dbt would prefer a selector in default_args to `select`.
+        selection = {"select": step["select"], "selector": None, "indirect_selection": step["indirect_selection"]}
+    else:
+        excluded = [*as_list(render.exclude), *as_list(arguments.get("exclude"))]
+        selection = {"select": render.select, "exclude": excluded, "selector": render.selector}
+    task = OPERATORS[step["command"]](**arguments | selection | place)
+    task.stand_for(step["unique_id"])
+    return task
+
+
+def _node_arguments(step: Json, render: RenderConfig, profile: ProfileConfig | None) -> Json:
+    """What a node's `meta` says of its tasks."""
+    if not (settings := step["settings"]):
+        return {}
+    where = f"meta.cosmos of {step['unique_id']}"
+    arguments = {"owner": settings["owner"]} if "owner" in settings and render.enable_owner_inheritance else {}
+    arguments |= _checked(where, settings.get("operator_kwargs", {}))
+    if isinstance(arguments.get("execution_timeout"), int | float):
+        arguments["execution_timeout"] = timedelta(seconds=arguments["execution_timeout"])
+    if changes := dict(settings.get("profile_config", {})):
+        changes |= changes.pop("profile_mapping", {})
+        if unknown := changes.keys() - PROFILE_FIELDS:
+            raise ConfigError(f"{where}: a profile_config has no {', '.join(sorted(unknown))}.")
+        arguments["profile_config"] = replace(profile or ProfileConfig(), **changes)
+    return arguments
+
+
+def _checked(where: str, arguments: Mapping[str, Any]) -> Json:
+    if reserved := SET_BY_GROUP & arguments.keys():
+        raise ConfigError(f"{where}: the group sets {', '.join(sorted(reserved))}. Choose nodes with RenderConfig.")
+    return without_lacking("operator", dict(arguments))
+
+
+def _without_none(arguments: Json) -> Json:
+    return {name: value for name, value in arguments.items() if value is not None}
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Thousands of tasks are made and none is freed, so each collection would search all of Airflow in vain."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -1,0 +1,149 @@
+"""The part of dbt's manifest that orders tasks, and the terms that select exactly one of its nodes."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+from graphlib import TopologicalSorter
+from typing import Any
+
+from airflow_dql_lineage.dbt.errors import ConfigError
+
+Json = dict[str, Any]
+
+SECTIONS = ("nodes", "sources", "unit_tests", "functions", "metrics", "semantic_models", "exposures", "saved_queries")
+TEST_TYPES = ("test", "unit_test")
+
+
+@dataclass
+class Node:
+    unique_id: str
+    kind: str
+    package: str
+    fqn: list[str]
+    file_name: str
+    parents: list[str]
+    versioned: bool = False
+    ephemeral: bool = False
+    # The node on which a generic test is declared.
+    attached: str | None = None
+    # From `meta`: owner, operator_kwargs and profile_config.
+    settings: Json | None = None
+
+    @property
+    def is_test(self) -> bool:
+        return self.kind in TEST_TYPES
+
+    @property
+    def name(self) -> str:
+        """As in Cosmos: with a model's version or a table's source, and without a generic test's hash."""
+        name = self.unique_id.split(".", 2)[2]
+        return self.fqn[-1] if self.kind == "test" else name
+
+
+class Graph:
+    def __init__(self, manifest: Json) -> None:
+        entries = [entry for section in SECTIONS for entry in (manifest.get(section) or {}).values()]
+        enabled = {entry["unique_id"]: entry for entry in entries if entry.get("config", {}).get("enabled", True)}
+        self.project: str | None = manifest["metadata"].get("project_name")
+        self.nodes = {unique_id: _node(enabled[unique_id], enabled) for unique_id in sorted(enabled)}
+        # Parents come first.
+        self.order = list(TopologicalSorter({key: node.parents for key, node in self.nodes.items()}).static_order())
+        self._bit = {unique_id: 1 << index for index, unique_id in enumerate(self.order)}
+        self._descendants = dict.fromkeys(self.order, 0)
+        for unique_id in reversed(self.order):
+            if not self.nodes[unique_id].is_test:
+                for parent in self.nodes[unique_id].parents:
+                    self._descendants[parent] |= self._bit[unique_id] | self._descendants[unique_id]
+        self._by_name: dict[str, set[str]] = defaultdict(set)
+        self._by_version: dict[str, set[str]] = defaultdict(set)
+        for node in self.nodes.values():
+            self._index(node)
+
+    def descends_from(self, unique_id: str, ancestor: str) -> bool:
+        return bool(self._descendants[ancestor] & self._bit[unique_id])
+
+    def first_common_descendants(self, unique_ids: list[str]) -> list[str]:
+        """The nodes that descend from all of these, but for those that descend from another such node."""
+        common = self._descendants[unique_ids[0]] if unique_ids else 0
+        for unique_id in unique_ids[1:]:
+            common &= self._descendants[unique_id]
+        found = []
+        while common:
+            first = self.order[(common & -common).bit_length() - 1]
+            found.append(first)
+            common &= ~(self._bit[first] | self._descendants[first])
+        return found
+
+    def plain_term(self, node: Node, harmless: Collection[str] = ()) -> str | None:
+        """The node's fqn, unless dbt would take it for more: a folder, a package's node, or another of that name."""
+        name = ".".join(node.fqn)
+        if node.kind == "source" or not re.fullmatch(r"[\w.-]+", name):
+            return None
+        matched = self._by_name[name] | self._by_version["_".join(name.split(".")[-2:])]
+        return f"fqn:{name}" if all(one == node.unique_id or one in harmless for one in matched) else None
+
+    def exact_term(self, node: Node) -> str:
+        """Selects just this node, provided that indirect selection is off."""
+        if plain := self.plain_term(node):
+            return plain
+        terms = [_pattern(node), f"package:{node.package}", f"resource_type:{node.kind}"]
+        if self._has_twin(node):
+            # Tests of different models can share an fqn, and so do a/b.sql and a.b.sql.
+            parents = [f"{_pattern(self.nodes[parent])}+1" for parent in node.parents]
+            terms += parents if node.is_test else [f"file:{_escaped(node.file_name)}"]
+        return ",".join(terms)
+
+    def _has_twin(self, node: Node) -> bool:
+        name = ".".join(node.fqn)
+        others = (self.nodes[one] for one in self._by_name[name] if one != node.unique_id)
+        return any((other.kind, ".".join(other.fqn)) == (node.kind, name) for other in others)
+
+    def _index(self, node: Node) -> None:
+        """Under every name for which dbt's fqn method selects it."""
+        if node.kind == "source":
+            return
+        for fqn in (node.fqn, node.fqn[1:]):
+            parts = ".".join(fqn).split(".")
+            for length in range(2, len(parts) + 1):
+                self._by_name[".".join(parts[:length])].add(node.unique_id)
+        self._by_name[node.fqn[-2 if node.versioned else -1]].add(node.unique_id)
+        if node.versioned:
+            self._by_version["_".join(node.fqn[-2:])].add(node.unique_id)
+
+
+def _pattern(node: Node) -> str:
+    """With a wildcard in it, dbt matches the whole fqn and not just its start. So the last letter is one."""
+    if node.kind == "source":
+        return "source:" + ".".join(_escaped(part).replace(".", "?") for part in (node.package, *node.fqn[-2:]))
+    name = _escaped(".".join(node.fqn))
+    return f"fqn:{name}" if name.endswith("]") else f"fqn:{name[:-1]}[{name[-1]}]"
+
+
+def _escaped(text: str) -> str:
+    """A term cannot hold a space or a comma, even in brackets. The class of all but `-` to `~` stands for them."""
+    return re.sub(r"[^\w.-]", lambda odd: "[!--~]" if odd[0] in ",!" or odd[0].isspace() else f"[{odd[0]}]", text)
+
+
+def _node(entry: Json, known: Collection[str]) -> Node:
+    config = entry.get("config") or {}
+    return Node(
+        unique_id=entry["unique_id"],
+        kind=entry["resource_type"],
+        package=entry["package_name"],
+        fqn=entry["fqn"],
+        file_name=re.split(r"[/\\]", entry.get("original_file_path", ""))[-1],
+        parents=sorted({one for one in (entry.get("depends_on") or {}).get("nodes") or () if one in known}),
+        versioned=entry["resource_type"] == "model" and entry.get("version") is not None,
+        ephemeral=config.get("materialized") == "ephemeral",
+        attached=entry.get("attached_node"),
+        settings=_settings(entry["unique_id"], {**(entry.get("meta") or {}), **(config.get("meta") or {})}),
+    )
+
+
+def _settings(unique_id: str, meta: Json) -> Json | None:
+    cosmos, sections = meta.get("cosmos") or {}, ("operator_kwargs", "profile_config")
+    if not (isinstance(cosmos, dict) and all(name in sections and isinstance(cosmos[name], dict) for name in cosmos)):
+        raise ConfigError(f"Invalid meta in {unique_id}: `cosmos` may hold only the mappings {' and '.join(sections)}.")
+    owner = meta.get("owner")
+    return {**cosmos, **({"owner": owner} if owner and isinstance(owner, str) else {})} or None

@@ -1,0 +1,223 @@
+"""Decides which tasks a dbt graph becomes, what each selects, and in which order they run."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from graphlib import TopologicalSorter
+
+from airflow_dql_lineage.dbt.cache import cache_key
+from airflow_dql_lineage.dbt.config import TestBehavior
+from airflow_dql_lineage.dbt.graph import Graph, Json, Node
+
+COMMANDS = {"model": "run", "seed": "seed", "snapshot": "snapshot", "function": "build"}
+# Airflow allows 250 characters for a task's id, with the ids of all groups around it.
+LONGEST_NAME = 180
+
+
+@dataclass(frozen=True)
+class Options:
+    test_behavior: TestBehavior = TestBehavior.AFTER_EACH
+    detach_tests: bool = False
+    assets: bool = True
+    # For the task that tests after all.
+    project_name: str = "dbt"
+    selection_is_known: bool = True
+
+
+@dataclass(eq=False)
+class _Step:
+    command: str | None
+    node: Node | None
+    select: str | None = None
+    indirect_selection: str = "empty"
+    name: str = ""
+    group: str | None = None
+    settings: Json = field(default_factory=dict)
+    upstream: set[_Step] = field(default_factory=set)
+    announces: list[_Step] = field(default_factory=list)
+
+
+def lay_out(graph: Graph, selected: Collection[str], options: Options) -> list[Json]:
+    """The tasks, each after those it waits for, which it names by their place in the list.
+
+    A task without a command does nothing, and one without `select` takes the group's selection. `announces` names the
+    tasks whose Assets are held back until this one has passed.
+    """
+    steps = _Layout(graph, selected, options).steps
+    place = {step: index for index, step in enumerate(steps)}
+    return [
+        {
+            "unique_id": step.node and step.node.unique_id,
+            "group": step.group,
+            "name": step.name,
+            "command": step.command,
+            "select": step.select,
+            "indirect_selection": step.indirect_selection,
+            "settings": step.settings,
+            "upstream": sorted(place[one] for one in step.upstream),
+            "announces": sorted(place[one] for one in step.announces),
+        }
+        for step in steps
+    ]
+
+
+class _Layout:
+    def __init__(self, graph: Graph, selected: Collection[str], options: Options) -> None:
+        self._graph, self._selected, self._options = graph, set(selected), options
+        self.steps: list[_Step] = []
+        self._taken: set[str] = set()
+        self._building: dict[str, _Step] = {}
+        self._testing: dict[str, _Step] = {}
+        self._detached: list[_Step] = []
+        self._tests = [node for node in graph.nodes.values() if node.is_test and node.unique_id in self._selected]
+        self._readers: dict[str, set[str]] = defaultdict(set)
+        for node in graph.nodes.values():
+            for parent in node.parents if node.is_test else ():
+                self._readers[parent].add(node.unique_id)
+        self._all_tests = {node.unique_id for node in graph.nodes.values() if node.is_test}
+
+        own_tests, shared_tests = self._assign_tests()
+        # Of two nodes with one name, the root project's keeps it, and one that dbt builds before a source.
+        for node in sorted(graph.nodes.values(), key=lambda one: (one.package != graph.project, one.kind == "source")):
+            self._add_node(node, own_tests.get(node.unique_id, []))
+        for test in {graph.exact_term(test): test for test in shared_tests}.values():
+            self._detached.append(self._add_test(test, [test], graph.exact_term(test)))
+            self._name(test, "_test", self._detached[-1])
+        self._link()
+        if options.test_behavior is TestBehavior.AFTER_ALL:
+            self._add_final_test()
+        self._sort()
+        if options.assets:
+            self._hold_assets()
+
+    def _assign_tests(self) -> tuple[dict[str, list[Node]], list[Node]]:
+        """A test runs with its node if all else that it reads is built by then, and otherwise in a task of its own."""
+        own: dict[str, list[Node]] = defaultdict(list)
+        shared: list[Node] = []
+        if self._options.test_behavior in (TestBehavior.AFTER_ALL, TestBehavior.NONE):
+            return own, shared
+        for test in self._tests:
+            host = test.parents[0] if len(test.parents) == 1 else None
+            if not host and test.attached in test.parents and not self._options.detach_tests:
+                others = (one for one in test.parents if one != test.attached)
+                host = test.attached if all(self._graph.descends_from(test.attached, one) for one in others) else None
+            (own[host] if host else shared).append(test)
+        return own, shared
+
+    def _add_node(self, node: Node, tests: list[Node]) -> None:
+        with_build = self._options.test_behavior is TestBehavior.BUILD
+        build = test = None
+        if node.kind in COMMANDS and node.unique_id in self._selected:
+            command = None if node.ephemeral else "build" if with_build else COMMANDS[node.kind]
+            build = self._building[node.unique_id] = _Step(command, node, settings=node.settings or {})
+            self.steps.append(build)
+            if command == "build":
+                build.select, build.indirect_selection = self._selection(node, tests, with_node=True)
+            elif command:
+                build.select = self._graph.plain_term(node, self._all_tests) or self._graph.exact_term(node)
+        if tests and not (build and build.command == "build"):
+            test = self._testing[node.unique_id] = self._add_test(node, tests, *self._selection(node, tests))
+        word = "run" if node.kind == "model" else node.kind
+        if build and self._has_group(node):
+            build.group, build.name = self._free_name(node, ""), word
+            if test:
+                test.group, test.name = build.group, "test"
+            return
+        if build:
+            self._name(node, f"_{node.kind}_build" if with_build else f"_{word}", build)
+        if test:
+            self._name(node, "_test", test)
+
+    def _has_group(self, node: Node) -> bool:
+        """By Cosmos's rule, so that a task keeps its id even if its model's tests run elsewhere."""
+        tests = (self._graph.nodes[one] for one in self._readers[node.unique_id] if one in self._selected)
+        return self._options.test_behavior is TestBehavior.AFTER_EACH and any(
+            test.kind == "test" and (len(test.parents) == 1 or not self._options.detach_tests) for test in tests
+        )
+
+    def _selection(self, node: Node, tests: list[Node], with_node: bool = False) -> tuple[str, str]:
+        """dbt searches all nodes for each term, so where it can, one term stands for the node and all its tests."""
+        readers = self._readers[node.unique_id]
+        if len(tests) == len(readers) and (plain := self._graph.plain_term(node, readers)):
+            return plain, "eager"
+        terms = map(self._graph.exact_term, [node, *tests] if with_node else tests)
+        return " ".join(dict.fromkeys(terms)), "empty"
+
+    def _add_test(self, node: Node, tests: list[Node], select: str, indirect_selection: str = "empty") -> _Step:
+        settings = dict(node.settings or {})
+        for test in tests:
+            if arguments := (test.settings or {}).get("operator_kwargs"):
+                settings["operator_kwargs"] = settings.get("operator_kwargs", {}) | arguments
+        self.steps.append(_Step("test", node, select, indirect_selection, settings=settings))
+        return self.steps[-1]
+
+    def _name(self, node: Node, ending: str, step: _Step) -> None:
+        step.name = self._free_name(node, ending)
+
+    def _free_name(self, node: Node, ending: str) -> str:
+        digest = cache_key(node.unique_id)[:8]
+        name = _as_id(node.name)
+        name = name if len(name) <= LONGEST_NAME else f"{name[: LONGEST_NAME - 9]}_{digest}"
+        choices = (f"{name}{ending}", f"{node.package}_{name}{ending}", f"{name}_{digest}{ending}")
+        free = next(choice for choice in choices if choice not in self._taken)
+        self._taken.add(free)
+        return free
+
+    def _link(self) -> None:
+        """As in `dbt build`, a node waits for each test that reads nothing but its ancestors."""
+        graph = self._graph
+        gates: dict[str, set[_Step]] = defaultdict(set)
+        for step in self._detached:
+            assert step.node
+            for descendant in graph.first_common_descendants(step.node.parents):
+                gates[descendant].add(step)
+        # What a reader of each node waits for. A node without tasks passes on what it would have waited for itself.
+        ends: dict[str, set[_Step]] = {}
+        for unique_id in graph.order:
+            waits = gates[unique_id].union(*(ends[parent] for parent in graph.nodes[unique_id].parents))
+            for own in filter(None, (self._building.get(unique_id), self._testing.get(unique_id))):
+                own.upstream, waits = waits, {own}
+            ends[unique_id] = waits
+        for step in self._detached:
+            assert step.node
+            step.upstream = set(ends[step.node.unique_id])
+
+    def _add_final_test(self) -> None:
+        if not self.steps and not self._tests:
+            return
+        name = f"{_as_id(self._options.project_name)}_test"
+        final = _Step("test", None, name=f"{name}_all" if name in self._taken else name)
+        if not self._options.selection_is_known and len(self._tests) < len(self._all_tests):
+            if not self._tests:
+                return
+            final.select = " ".join(map(self._graph.exact_term, self._tests))
+        final.upstream = set(self.steps).difference(*(step.upstream for step in self.steps))
+        self.steps.append(final)
+        self._testing = dict.fromkeys(self._building, final)
+
+    def _sort(self) -> None:
+        """Sets have no order, and Airflow takes a DAG whose tasks moved for a new version."""
+        place = {step: index for index, step in enumerate(self.steps)}
+        waits = {place[step]: sorted(place[one] for one in step.upstream) for step in self.steps}
+        self.steps = [self.steps[index] for index in TopologicalSorter(waits).static_order()]
+
+    def _hold_assets(self) -> None:
+        """The last task that tests a node waits for the others, and announces it. Edges go forward, so none loops."""
+        place = {step: index for index, step in enumerate(self.steps)}
+        detached: dict[str, list[_Step]] = defaultdict(list)
+        for step in self._detached:
+            assert step.node
+            for subject in [step.node.attached] if step.node.attached else step.node.parents:
+                detached[subject].append(step)
+        for unique_id, build in self._building.items():
+            *earlier, last = sorted(detached[unique_id], key=place.__getitem__) or [self._testing.get(unique_id, build)]
+            if build.command and last is not build:
+                last.upstream.update(earlier)
+                last.announces.append(build)
+
+
+def _as_id(name: str) -> str:
+    return re.sub(r"[^\w-]", "_", name)

@@ -1,0 +1,164 @@
+"""Gets a project's graph, and what a selection takes of it, from dbt or from files that dbt wrote."""
+
+import json
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import yaml
+
+from airflow_dql_lineage.dbt import connections, faults, packages, watch
+from airflow_dql_lineage.dbt.errors import ConfigError, DbtEnvironmentError, DbtProfileError, DbtProjectError
+from airflow_dql_lineage.dbt.graph import Graph
+from airflow_dql_lineage.dbt.layout_cache import Dependencies, Steps
+from airflow_dql_lineage.dbt.profiles import find_profiles_file
+from airflow_dql_lineage.dbt.runner import DbtRunner, Invocation
+from airflow_dql_lineage.errors import DqlLineageError
+
+LIST = ("ls", "--quiet", "--output", "json", "--output-keys", "unique_id")
+STATE_FILES = ("manifest.json", "run_results.json", "sources.json")
+FIND_DBT = """
+import importlib.metadata, json
+found = [one for one in importlib.metadata.distributions() if (one.name or "").lower().startswith(("dbt-", "dbt_"))]
+print(json.dumps({one.name.lower()[4:]: str(one._path) for one in found}))
+"""
+
+
+def read_manifest(file: Path) -> Graph:
+    try:
+        return Graph(json.loads(file.read_bytes()))
+    except OSError as error:
+        raise DbtProjectError(f"Missing manifest: {file}: {error.strerror}. `dbt parse` writes one.") from None
+    except (ValueError, LookupError, AttributeError, TypeError) as error:
+        if isinstance(error, ConfigError):
+            raise
+        raise DbtProjectError(f"Invalid manifest: {file} is not a whole manifest.json of dbt.") from error
+
+
+def read_listing(file: Path) -> list[str]:
+    """The nodes in a saved output of `dbt ls --output json`, which may have log lines in it."""
+    try:
+        lines = [line for line in file.read_text(encoding="utf-8-sig").splitlines() if line.startswith("{")]
+        selected = [json.loads(line)["unique_id"] for line in lines]
+    except OSError as error:
+        raise DbtProjectError(f"Missing listing: {file}: {error.strerror}.") from None
+    except (ValueError, KeyError):
+        selected = []
+    if not selected:
+        raise DbtProjectError(f"Invalid listing: {file} names no node. Write it with `dbt ls --output json`, as UTF-8.")
+    return selected
+
+
+def ask_dbt(invocation: Invocation, needs: Dependencies, lay_out: Callable[[Graph, list[str]], Steps]) -> Steps:
+    """Lay out what dbt lists for the selection flags in `invocation.command`, and note what that depends on."""
+    installed = _installed_dbt(invocation.python)
+    for path in _sources(invocation):
+        needs.add(path)
+    for folder in installed.values():
+        needs.add(Path(folder, "METADATA"))
+    packages_dir = _packages_dir(invocation)
+    if packages_dir and (packages_dir / ".ready").exists():
+        needs.add(packages_dir)
+    if invocation.profile.conn_id:
+        steps = _without_connection(invocation, list(installed), lay_out)
+    else:
+        steps = lay_out(*_list(invocation))
+    if packages_dir:
+        needs.add(packages_dir)
+    needs.variables = watch.variables_read(path for path in needs.files if not path.endswith(("METADATA", ".json")))
+    if needs.variables is not None:
+        # Arguments can read the environment too.
+        needs.variables += re.findall(r"env_var\W+(\w+)", f"{invocation.vars} {invocation.profile.profile_args}")
+    return steps
+
+
+def _without_connection(
+    invocation: Invocation, installed: list[str], lay_out: Callable[[Graph, list[str]], Steps]
+) -> Steps:
+    """Only the connection knows its type, so unless we are told, try each adapter and see whether it matters."""
+    arguments = invocation.profile.profile_args
+    adapters = [arguments["type"]] if "type" in arguments else [a for a in connections.WAREHOUSES if a in installed]
+    layouts, errors = {}, []
+    for adapter in adapters:
+        try:
+            with connections.with_target(invocation, connections.stand_in_target(adapter, arguments)) as standing_in:
+                layouts[adapter] = lay_out(*_list(standing_in))
+        except DqlLineageError as error:
+            errors.append(error)
+    if not layouts:
+        wanted = ", ".join(f"dbt-{adapter}" for adapter in connections.WAREHOUSES)
+        raise (
+            errors[0] if errors else DbtEnvironmentError(f"Missing adapter: {invocation.python} has none of {wanted}.")
+        )
+    steps, *others = layouts.values()
+    if any(other != steps for other in others):
+        raise DbtProfileError(
+            f"Unknown adapter: the project has different tasks on {' and on '.join(layouts)}, and a DAG file does not "
+            f'fetch connections. Say which it is, as in profile_args={{"type": "{next(iter(layouts))}"}}.'
+        )
+    return steps
+
+
+def _list(invocation: Invocation) -> tuple[Graph, list[str]]:
+    lines: list[str] = []
+    with tempfile.TemporaryDirectory(prefix="dql-lineage-") as folder:
+        listing = replace(invocation, command=LIST, flags=invocation.command, artifacts_dir=Path(folder))
+        try:
+            outcome = DbtRunner(listing, lines.append).run()
+        except DqlLineageError as error:
+            # A DAG file has no task log, and its import error goes to no catalog.
+            said = [line for line in lines if not line.startswith(("Running dbt ", '{"unique_id"'))]
+            raise type(error)("\n".join([str(error).replace(faults.SEE_LOG, "").strip(), *said])) from None
+        selected = [json.loads(line)["unique_id"] for line in (outcome.ending or {})["lines"]]
+        return read_manifest(Path(folder, "manifest.json")), selected
+
+
+def _installed_dbt(python: Path) -> dict[str, str]:
+    """The metadata folder of dbt-core and of each adapter, by its name without `dbt-`."""
+    found: dict[str, str] = json.loads(subprocess.run([python, "-c", FIND_DBT], capture_output=True).stdout or "{}")
+    return found
+
+
+def _packages_dir(invocation: Invocation) -> Path | None:
+    if not packages.needs_packages(invocation.project_dir, invocation.install_deps):
+        return None
+    key = packages.packages_key(invocation.project_dir, {**os.environ, **invocation.env}, invocation.vars)
+    return invocation.cache_dir / "packages" / key
+
+
+def _sources(invocation: Invocation) -> Iterator[Path]:
+    project, env = invocation.project_dir, {**os.environ, **invocation.env}
+    yield project
+    if (project / "dbt_project.yml").exists() and not invocation.profile.conn_id:
+        yield find_profiles_file(invocation.profile.profiles_yml_filepath, project, env)
+    if state := env.get("DBT_ENGINE_STATE") or env.get("DBT_STATE"):
+        yield from (project / state / name for name in STATE_FILES)
+    for path in _configured_paths(project, env):
+        top = Path(os.path.normpath(path)).parts[:1]
+        if top and (top[0].startswith((".", "/")) or top[0] in watch.NOT_SOURCES):
+            yield project / path
+
+
+def _configured_paths(project: Path, env: dict[str, str]) -> Iterator[str]:
+    """dbt_project.yml may place models or packages outside the project's folder."""
+    with suppress(OSError, yaml.YAMLError, AttributeError):
+        for name, value in yaml.safe_load((project / "dbt_project.yml").read_bytes()).items():
+            if str(name).endswith(("-paths", "packages-install-path")):
+                yield from (_rendered(str(path), env) for path in (value if isinstance(value, list) else [value]))
+
+
+def _rendered(path: str, env: dict[str, str]) -> str:
+    if "{" not in path:
+        return path
+    from jinja2 import TemplateError
+    from jinja2.sandbox import SandboxedEnvironment
+
+    try:
+        return SandboxedEnvironment().from_string(path).render(env_var=env.get)
+    except TemplateError:
+        return path

@@ -1,0 +1,83 @@
+"""What dbt's answer about a project depends on: files and environment variables. Checking them takes no dbt."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from airflow_dql_lineage.dbt.cache import cache_key
+
+SOURCE_ENDINGS = (".sql", ".yml", ".yaml", ".py", ".csv", ".md", ".j2", ".jinja", ".jinja2", ".dbtignore")
+# In a project's top folder. Further down they may hold models.
+NOT_SOURCES = ("target", "logs", "node_modules")
+# Airflow sets these anew for each task.
+PER_TASK = ("AIRFLOW_CTX_", "_AIRFLOW_")
+
+
+def files_digest(paths: Iterable[str]) -> str:
+    """Changes with any of these files, or any source file in these folders. No tool can set a ctime back."""
+    digest = hashlib.sha256()
+    for file in _files(paths):
+        with suppress(OSError):
+            status = os.stat(file)  # noqa: PTH116 - pathlib would take longer than the check.
+            digest.update(os.fsencode(f"{file}\0{status.st_size}\0{status.st_mtime_ns}\0{status.st_ctime_ns}\0"))
+    return digest.hexdigest()
+
+
+def variables_read(paths: Iterable[str]) -> list[str] | None:
+    """The environment variables that these files name, or None if one works a name out."""
+    names = set()
+    for file in _files(paths):
+        with suppress(OSError):
+            text = "" if file.endswith(".csv") else Path(file).read_text(encoding="utf-8", errors="replace")
+            found = re.findall(r"""\benv_var\s*\((?:\s*[\\'"]+([\w.-]+)[\\'"]+\s*[,)])?""", text)
+            if not all(found):
+                return None
+            names.update(found)
+    return sorted(names)
+
+
+def env_digest(names: list[str] | None, env: Mapping[str, str]) -> str:
+    """Of these variables, or of all. dbt's own settings always count."""
+    if names is None:
+        return cache_key({name: value for name, value in env.items() if not name.startswith(PER_TASK)})
+    return cache_key({name: env.get(name) for name in (*names, *(name for name in env if name.startswith("DBT_")))})
+
+
+def _files(paths: Iterable[str]) -> Iterator[str]:
+    followed: set[str] = set()
+    for path in paths:
+        if Path(path).is_dir():
+            followed.add(os.path.realpath(path))
+            yield from _source_files(path, followed)
+        else:
+            yield path
+
+
+def _source_files(folder: str, followed: set[str]) -> Iterator[str]:
+    try:
+        entries = {entry.name: entry for entry in os.scandir(folder)}
+    except OSError:
+        return
+    if "pyvenv.cfg" in entries:
+        return
+    is_project = "dbt_project.yml" in entries
+    for name in sorted(entries):
+        entry = entries[name]
+        if not entry.is_dir():
+            if name.lower().endswith(SOURCE_ENDINGS):
+                yield entry.path
+        elif not (is_project and (name in NOT_SOURCES or name.startswith("."))) and _first_visit(entry, followed):
+            yield from _source_files(entry.path, followed)
+
+
+def _first_visit(entry: os.DirEntry[str], followed: set[str]) -> bool:
+    """Local packages are links, and one may lead back to its project."""
+    if not entry.is_symlink():
+        return True
+    target = os.path.realpath(entry.path)
+    is_new = target not in followed
+    followed.add(target)
+    return is_new
