@@ -5,10 +5,12 @@ python -m benchmarks.drain [--events 10000] [--latency-ms 20]
 
 import argparse
 import itertools
+import multiprocessing
 import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator
+from multiprocessing.connection import Connection
 
 from openlineage.client import OpenLineageClient
 from openlineage.client.event_v2 import InputDataset, Job, OutputDataset, Run, RunEvent, RunState
@@ -51,6 +53,21 @@ def builds() -> Iterator[RunEvent]:
         yield event(RunState.COMPLETE, task, "dag.build")
 
 
+def serve(pipe: Connection, latency: float) -> None:
+    """The receiver has a process of its own, so that it does not share the sender's interpreter lock."""
+    with Receiver(latency=latency) as receiver:
+        pipe.send(receiver.transport)
+        while pipe.recv():
+            pipe.send((len(receiver.bodies), sum(map(len, receiver.bodies))))
+            receiver.bodies.clear()
+
+
+def received(pipe: Connection) -> tuple[int, int]:
+    """The events and bytes that arrived since the last call."""
+    pipe.send(True)
+    return pipe.recv()
+
+
 def timed(label: str, count: int, work: Callable[[], object]) -> float:
     began, cpu = time.perf_counter(), time.process_time()
     work()
@@ -68,21 +85,23 @@ def main() -> None:
     parser.add_argument("--latency-ms", type=float, default=20)
     options = parser.parse_args()
     count = options.events
+    pipe, their_end = multiprocessing.Pipe()
+    multiprocessing.Process(target=serve, args=(their_end, options.latency_ms / 1000), daemon=True).start()
+    transport = pipe.recv()
     events = list(itertools.islice(builds(), count))
 
-    with Receiver(latency=options.latency_ms / 1000) as receiver, tempfile.TemporaryDirectory() as folder:
-        outbox = OutboxTransport(OutboxConfig(receiver.transport, folder))
+    with tempfile.TemporaryDirectory() as folder:
+        outbox = OutboxTransport(OutboxConfig(dict(transport), folder))
         shipment = outbox.shipment()
         timed("store in the outbox", count, lambda: ([shipment.add(each) for each in events], shipment.close()))
         ours = timed("drain the outbox", count, lambda: backlog.replay(outbox))
-        drained, size = len(receiver.bodies), sum(map(len, receiver.bodies))
-        receiver.bodies.clear()
-        client = OpenLineageClient(config={"transport": receiver.transport})
+        drained, size = received(pipe)
+        client = OpenLineageClient(config={"transport": transport})
         theirs = timed("one at a time, as dbt-ol", count, lambda: [client.emit(each) for each in events])
-        if not drained == len(receiver.bodies) == count:
-            raise SystemExit(f"Of {count} events, the outbox delivered {drained} and the client {len(receiver.bodies)}")
+        sent, _ = received(pipe)
+        if not drained == sent == count:
+            raise SystemExit(f"Of {count} events, the outbox delivered {drained} and the client {sent}")
     print(f"{count} events of {size / count / 1000:.1f} kB: the outbox is {theirs / ours:.1f} times as fast")
-    print("CPU time includes the receiver's.")
 
 
 if __name__ == "__main__":

@@ -97,7 +97,7 @@ def _outbox_around(transport: Transport) -> OutboxTransport:
         return transport.outbox
     if isinstance(transport, OutboxTransport):
         return transport
-    return OutboxTransport(OutboxConfig(transport, settings.outbox(), settings.delivery_timeout()))
+    return OutboxTransport(OutboxConfig(transport, settings.outbox()))
 
 
 def _finish(outbox: OutboxTransport, shipment: Shipment, task_run_id: str, limit: float) -> None:

@@ -145,6 +145,7 @@ class RemoteFolder:
     def __init__(self, url: str) -> None:
         self._url = url
         self._silent_until = 0.0
+        self._running: dict[str, Future[Any]] = {}  # By name, also those that we gave up waiting for.
 
     def names(self) -> list[str]:
         return self._call(_names, "", LISTING_TIMEOUT)
@@ -163,15 +164,23 @@ class RemoteFolder:
         self.remove(name)
 
     def remove(self, name: str) -> None:
+        if late := self._running.get(name):
+            # A write that we gave up on may still land.
+            late.add_done_callback(lambda _: self._remove_quietly(name))
+            return
         with suppress(FileNotFoundError):
             self._call(lambda fs, path: fs.rm_file(path), name)
+
+    def _remove_quietly(self, name: str) -> None:
+        with suppress(Exception):
+            self.remove(name)
 
     @contextmanager
     def claim(self, name: str, seconds: float) -> Iterator[bytes]:
         # Write first, then look: of two senders that do so at once, at least one sees the other.
         claims, mine = f"claims/{name}", f"{int(time.time() + seconds)}-{secrets.token_hex(8)}"
-        self.write(f"{claims}/{mine}", b"")
         try:
+            self.write(f"{claims}/{mine}", b"")
             for other in set(self._call(_names, claims)) - {mine}:
                 expiry = other.partition("-")[0]
                 if expiry.isdigit() and int(expiry) > time.time():
@@ -187,13 +196,28 @@ class RemoteFolder:
             fs, root = self._filesystem()
             outcome: Future[T] = Future()
             path = f"{root}/{name}".rstrip("/")
-            threading.Thread(target=_settle, args=(outcome, operation, fs, path), daemon=True).start()
+            self._running[name] = outcome
+            threading.Thread(target=self._run, args=(name, outcome, lambda: operation(fs, path)), daemon=True).start()
             deadline = time.monotonic() + (timeout or STORE_TIMEOUT)
             while self._silent_until <= time.monotonic() < deadline:
                 if wait([outcome], timeout=0.1).done:
                     return outcome.result()
-            self._silent_until = time.monotonic() + STORE_REST
+            if time.monotonic() >= deadline:
+                self._silent_until = time.monotonic() + STORE_REST
         raise OutboxError("the store does not answer")
+
+    def _run(self, name: str, outcome: Future[T], operation: Callable[[], T]) -> None:
+        try:
+            result = operation()
+        except Exception as error:  # noqa: BLE001 - raised again in the calling thread
+            self._running.pop(name, None)
+            if isinstance(error, FileNotFoundError):
+                self._silent_until = 0.0
+            outcome.set_exception(error)
+        else:
+            self._running.pop(name, None)
+            self._silent_until = 0.0  # It was only slow.
+            outcome.set_result(result)
 
     def _filesystem(self) -> tuple[Any, str]:
         import fsspec
@@ -212,10 +236,3 @@ def _names(fs: Any, path: str) -> list[str]:
         return [found.rstrip("/").rpartition("/")[2] for found in fs.ls(path, detail=False)]
     except FileNotFoundError:
         return []
-
-
-def _settle(outcome: Future[T], operation: Callable[[Any, str], T], fs: Any, path: str) -> None:
-    try:
-        outcome.set_result(operation(fs, path))
-    except Exception as error:  # noqa: BLE001 - raised again in the calling thread
-        outcome.set_exception(error)

@@ -34,6 +34,7 @@ class HttpDestination:
         self.longest_send = 20 + 2 * float(transport.timeout or 0)
         self._idle: dict[int, list[requests.Session]] = {}  # By process: a fork must not use its parent's sockets.
         self._options: dict[str, Any] = {}
+        self._last_request: tuple[dict[str, str], requests.PreparedRequest] | None = None
 
     def send(self, body: bytes) -> None:
         idle = self._idle.setdefault(os.getpid(), [])
@@ -71,7 +72,7 @@ class HttpDestination:
         headers = {"Content-Type": "application/json", **self._authorization(), **config.custom_headers}
         if config.compression:
             body, headers["Content-Encoding"] = gzip.compress(body, compresslevel=3), "gzip"
-        request = session.prepare_request(requests.Request("POST", self._url, headers=headers, data=body))
+        request = self._request(session, headers, body)
         response = session.send(request, **self._options)
         # Like the client, never show a client certificate to another address.
         for _ in range(0 if self._transport.cert else _MAX_REDIRECTS):
@@ -80,6 +81,17 @@ class HttpDestination:
             previous, response = response, session.send(response.next, **self._options)
             response.history = [previous]
         return response
+
+    def _request(self, session: requests.Session, headers: dict[str, str], body: bytes) -> requests.PreparedRequest:
+        """Preparing is a third of a request's cost, so the last one is copied unless something may have changed."""
+        plain = not session.cookies and not self._transport.config.session
+        if plain and (last := self._last_request) and last[0] == headers:
+            request = last[1].copy()
+            request.body, request.headers["Content-Length"] = body, str(len(body))
+            return request
+        request = session.prepare_request(requests.Request("POST", self._url, headers=headers, data=body))
+        self._last_request = (headers, request) if plain else None
+        return request
 
     def _authorization(self) -> dict[str, str]:
         try:

@@ -10,7 +10,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -318,6 +318,9 @@ class Sender:
             self._pace.accepted()
         if stored:
             with self._storage("remove a delivered event, which will be sent again"):
+                self._queue.remove(entry)
+        else:
+            with suppress(Exception):  # The write that seemed to fail may only have been slow.
                 self._queue.remove(entry)
         return _Outcome.DELIVERED
 

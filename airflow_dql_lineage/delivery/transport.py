@@ -39,13 +39,19 @@ def _default_outbox() -> str:
     return _airflow_setting("outbox") or str(Path(os.environ.get("AIRFLOW_HOME", "~/airflow"), "dql_lineage", "outbox"))
 
 
+def _default_timeout() -> float:
+    try:
+        return float(_airflow_setting("delivery_timeout") or DELIVERY_TIMEOUT)
+    except ValueError:
+        log.error("[dql_lineage] delivery_timeout must be a number of seconds. Using %s.", DELIVERY_TIMEOUT)
+        return DELIVERY_TIMEOUT
+
+
 @attrs.define
 class OutboxConfig(Config):
     transport: Transport | dict[str, Any] = attrs.field(repr=False)
     outbox: str = attrs.field(factory=_default_outbox, converter=str, repr=False)
-    delivery_timeout: float = attrs.field(
-        factory=lambda: float(_airflow_setting("delivery_timeout") or DELIVERY_TIMEOUT), converter=float
-    )
+    delivery_timeout: float = attrs.field(factory=_default_timeout, converter=float)
     max_bytes: int = attrs.field(default=MAX_BYTES, converter=int)
     # Hears of every failed attempt and storage fault, on the thread that met it.
     on_error: OnError | None = None

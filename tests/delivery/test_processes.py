@@ -5,17 +5,19 @@ import os
 import socket
 import subprocess
 import sys
+import threading
 import time
 import uuid
 from pathlib import Path
 
 import fsspec
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
 from moto.server import ThreadedMotoServer
 
 from airflow_dql_lineage.delivery import OutboxError, backlog, folders
 from tests.delivery import worker
-from tests.delivery.events import assert_all_in_order, build, event, send, store, transport
+from tests.delivery.events import assert_all_in_order, build, event, eventually, send, store, transport
 from tests.receiver import failing
 
 
@@ -45,6 +47,7 @@ def s3_port():
 @pytest.fixture
 def bucket(s3_port, monkeypatch):
     use_s3_at(s3_port, monkeypatch)
+    monkeypatch.setattr(folders, "STORE_TIMEOUT", 60)
     name = uuid.uuid4().hex
     fsspec.filesystem("s3").mkdir(name)
     return f"s3://{name}/outbox"
@@ -111,6 +114,23 @@ def test_events_are_sent_when_the_store_hangs(receiver, monkeypatch, caplog):
         assert send(transport(receiver.transport, "s3://bucket/outbox"), events).delivered == 12
     assert_all_in_order(receiver.events, events)
     assert "the store does not answer" in caplog.text
+
+
+def test_a_write_that_lands_after_its_event_was_delivered_is_taken_back(receiver, monkeypatch):
+    monkeypatch.setattr(folders, "STORE_TIMEOUT", 0.2)
+    location, land, landed = f"memory://{uuid.uuid4().hex}", threading.Event(), threading.Event()
+    pipe_file = MemoryFileSystem.pipe_file
+
+    def slowly(*arguments):
+        land.wait()
+        pipe_file(*arguments)
+        landed.set()
+
+    monkeypatch.setattr(MemoryFileSystem, "pipe_file", slowly)
+    assert send(transport(receiver.transport, location), [event("job")]).delivered == 1
+    land.set()
+    assert landed.wait(20)
+    eventually(lambda: fsspec.filesystem("memory").find(location) == [])
 
 
 def test_an_unknown_kind_of_store_is_explained_without_its_password():

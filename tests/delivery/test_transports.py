@@ -79,6 +79,13 @@ def test_a_wrong_configuration_is_explained(settings, advice):
         OutboxConfig.from_dict(settings)
 
 
+def test_a_mistyped_timeout_in_airflows_settings_costs_no_events(monkeypatch, caplog):
+    monkeypatch.setitem(sys.modules, "airflow.providers.common.compat.sdk", None)  # Other tests may have loaded it.
+    monkeypatch.setenv("AIRFLOW__DQL_LINEAGE__DELIVERY_TIMEOUT", "10s")
+    assert OutboxConfig({"type": "console"}).delivery_timeout == 5
+    assert "delivery_timeout must be a number" in caplog.text
+
+
 def test_http_settings_apply_and_a_token_is_fetched_for_each_delivery(receiver, outbox):
     auth = {"type": f"{__name__}.CountingTokens"}
     settings = {"endpoint": "in", "compression": "gzip", "custom_headers": {"X-Tenant": "a"}, "auth": auth}

@@ -9,7 +9,7 @@ import signal
 import sys
 import time
 
-from airflow_dql_lineage.delivery import backlog
+from airflow_dql_lineage.delivery import backlog, folders
 from tests.delivery.events import build, send, store, transport
 
 KILLS = 100
@@ -66,5 +66,6 @@ def crowd(sender):
 
 
 if __name__ == "__main__":
+    folders.STORE_TIMEOUT = 60  # On a busy machine the mock store is slow, and order is promised for stored events.
     mode, url, outbox = sys.argv[1:]
     {"kill": kill, "crowd": crowd}[mode](transport({"type": "http", "url": url}, outbox, timeout=60))
