@@ -29,9 +29,28 @@ class TaskLineage:
 
         if not switched_off():
             protect_task_events()
+            _ignore_hook_lineage()
         return OperatorLineage(
             inputs=list(self.inputs),
             outputs=list(self.outputs) if succeeded else [],
             run_facets=dict(self.run_facets),
             job_facets=dict(self.job_facets),
         )
+
+
+def _ignore_hook_lineage() -> None:
+    """For an event without datasets, the provider reports whatever Airflow's hooks have run in this process.
+
+    Our operators use no hooks. Under `airflow dags test`, those are the queries of the tasks that came before.
+    """
+    from airflow.providers.openlineage.plugins.listener import get_openlineage_listener
+
+    manager: Any = get_openlineage_listener().extractor_manager
+
+    def get_hook_lineage(task_instance: Any = None, *arguments: Any) -> Any:
+        operator = getattr(task_instance, "task", None)
+        if any(isinstance(value, TaskLineage) for value in getattr(operator, "__dict__", {}).values()):
+            return None
+        return type(manager).get_hook_lineage(manager, task_instance, *arguments)
+
+    manager.get_hook_lineage = get_hook_lineage

@@ -100,6 +100,10 @@ def test_sql_operators_and_dbt_make_one_graph(run):
     run.events.assert_well_ordered()
 
 
+def test_the_sql_operators_queries_are_not_taken_for_ours(run):
+    assert {event["job"]["facets"]["jobType"]["jobType"] for event in run.events.of_task("build")} == {"TASK", "MODEL"}
+
+
 def test_types_and_row_counts_are_postgress(run):
     staged, totals = (run.events.written[name] for name in chain(run)[2:4])
     assert columns_of(staged) == {"id": "integer", "pounds": "numeric", "a": "text", "b": "text"}

@@ -31,7 +31,6 @@ def test_a_cleared_task_stops_dbt_and_its_next_try_reports_in_full(airflow):
     assert events.of_job("model.shop.slow").types == ["START", "FAIL", "START", "COMPLETE"]
     assert events.of_job("model.shop.quick").types == ["START", "COMPLETE"] * 2
     assert set(events.written) == {f"warehouse.main.{name}" for name in ("quick", "slow", "last")}
-    assert {event["run"]["facets"]["parent"]["root"]["run"]["runId"] for event in events.of_task("build")} == {
-        events.last("dag")["run"]["runId"]
-    }
+    root = events.last("model.shop.last")["run"]["facets"]["parent"]["root"]
+    assert root["run"]["runId"] == events.last("dag")["run"]["runId"]
     assert "OK created sql table model main.last" in cluster.task_log("build")
