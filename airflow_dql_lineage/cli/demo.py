@@ -31,12 +31,14 @@ class DemoError(DqlLineageError):
     type=click.Path(file_okay=False, path_type=Path),
     default="lineage-demo",
     show_default=True,
-    help="The folder for the events, the database and Airflow's files.",
+    help="The folder for the report, the events, the database and Airflow's files.",
 )
 @click.option("--url", help="Also send the events to this OpenLineage receiver, as in http://127.0.0.1:5000.")
 def demo(out: Path, url: str | None) -> None:
-    """Build a small dbt project from an Airflow DAG, and print its lineage."""
-    from airflow_dql_lineage.cli.tree import print_lineage
+    """Build a small dbt project from an Airflow DAG, print its lineage and write it as a page."""
+    from airflow_dql_lineage.cli.sources import read_graph
+    from airflow_dql_lineage.cli.tree import origins_tree
+    from airflow_dql_lineage.explore.report import write_report
 
     if not find_spec("dbt") or not find_spec("dbt.adapters") or not find_spec("dbt.adapters.duckdb"):
         raise DemoError('The demo needs dbt-duckdb. Install the duckdb extra: pip install ".[duckdb]"')
@@ -54,8 +56,10 @@ def demo(out: Path, url: str | None) -> None:
             click.echo(f"  {finished[1]}")
 
     click.secho("\nWhat each table is built from", bold=True)
-    print_lineage(events)
-    click.echo(f"\nEvents: {events}\nAirflow's log: {log}")
+    graph = read_graph([events])
+    click.echo("\n".join(origins_tree(graph)))
+    write_report(graph, out / "report.html")
+    click.echo(f"\nEvents: {events}\nAirflow's log: {log}\nReport, for your browser: {out / 'report.html'}")
     if url:
         _confirm_delivery(env["AIRFLOW__DQL_LINEAGE__OUTBOX"])
 

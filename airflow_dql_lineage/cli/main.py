@@ -6,8 +6,12 @@ from typing import Any
 import click
 
 from airflow_dql_lineage.cli.demo import demo
+from airflow_dql_lineage.cli.diff import diff
 from airflow_dql_lineage.cli.emit import emit
+from airflow_dql_lineage.cli.impact import impact
 from airflow_dql_lineage.cli.outbox import outbox
+from airflow_dql_lineage.cli.report import report
+from airflow_dql_lineage.cli.snapshot import snapshot
 from airflow_dql_lineage.errors import DqlLineageError
 from airflow_dql_lineage.version import __version__
 
@@ -34,7 +38,11 @@ def _printable(text: str) -> str:
     return "".join(character if character.isprintable() or character == "\n" else "\ufffd" for character in text)
 
 
-@click.group(cls=_Commands, commands=[demo, emit, outbox], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands,
+    commands=[demo, diff, emit, impact, outbox, report, snapshot],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(__version__)
 @click.option("-v", "--verbose", is_flag=True, help="Also show dbt's log and other details.")
 def main(verbose: bool) -> None:

@@ -1,28 +1,66 @@
-"""Prints the tables in a file of events as a tree, from the last ones back to their origins."""
+"""Draws walks through the graph as trees."""
 
-import json
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
-from rich.console import Console
-from rich.text import Text
-from rich.tree import Tree
+import click
+
+from airflow_dql_lineage.explore.graph import Flow, Graph, Key
+from airflow_dql_lineage.explore.impact import Node, Reached
+from airflow_dql_lineage.explore.text import flow_note, kind_note, node_name, one_line, owner_note
+
+FLOW_COLOURS = {Flow.HASHED: "green", Flow.INDIRECT: "yellow", Flow.POSSIBLE: "magenta"}
+# Deeper branches are not indented further, or a long chain would cost the square of its length.
+MAX_INDENT = 160
+
+Item = TypeVar("Item")
 
 
-def print_lineage(events: Path) -> None:
-    parents: dict[str, list[str]] = {}
-    for line in events.read_text(encoding="utf-8").splitlines():
-        event = json.loads(line)
-        for output in event["outputs"] if event["eventType"] == "COMPLETE" else ():
-            parents[output["name"]] = [Path(one["name"]).name for one in event["inputs"]]
-    shown: set[str] = set()
+def impact_tree(graph: Graph, starts: Sequence[Node], reached: Sequence[Reached]) -> Iterator[str]:
+    following: dict[Node, list[Reached]] = defaultdict(list)
+    for one in reached:
+        following[one.previous].append(one)
+    roots = set(starts)
 
-    def branch(name: str) -> Tree:
-        repeated = name in shown and name in parents
-        tree = Tree(Text.assemble(name, (" (see above)" if repeated else "", "dim")))
-        shown.add(name)
-        tree.children = [] if repeated else [branch(parent) for parent in sorted(parents.get(name, ()))]
-        return tree
+    def label(node: Node, note: str = "") -> str:
+        table = graph.tables[node.key]
+        kind, owner = kind_note(table), owner_note(table)
+        parts = node_name(node), kind and click.style(kind, fg="cyan"), note, owner and click.style(owner, dim=True)
+        return "  ".join(filter(None, parts))
 
-    read = {parent for names in parents.values() for parent in names}
-    for name in sorted(parents.keys() - read):
-        Console().print(branch(name))
+    def expand(item: Node | Reached) -> tuple[str, Sequence[Node | Reached]]:
+        if isinstance(item, Node):
+            return click.style(label(item), bold=True), following[item]
+        note = flow_note(item)
+        text = label(item.node, note and click.style(f"[{note}]", fg=FLOW_COLOURS[item.flow]))
+        return text, () if item.node in roots else following[item.node]
+
+    return _draw(starts, expand)
+
+
+def origins_tree(graph: Graph) -> Iterator[str]:
+    """Every table, from the last ones back to their origins."""
+    shown: set[Key] = set()
+
+    def expand(key: Key) -> tuple[str, Sequence[Key]]:
+        table = graph.tables[key]
+        name = one_line(table.label if table.kind == "file" else table.name)
+        if key in shown and table.parents:
+            return name + click.style(" (see above)", dim=True), ()
+        shown.add(key)
+        return name, sorted(table.parents)
+
+    return _draw(sorted(key for key, children in graph.children.items() if not children), expand)
+
+
+def _draw(roots: Sequence[Item], expand: Callable[[Item], tuple[str, Sequence[Item]]]) -> Iterator[str]:
+    """`expand` gives an item's line and its branches. A loop, since a chain may be thousands long."""
+    pending = [("", "", root) for root in reversed(roots)]
+    while pending:
+        lead, indent, item = pending.pop()
+        text, branches = expand(item)
+        yield lead + text
+        for place, branch in enumerate(reversed(branches)):
+            joint, line = ("├── ", "│   ") if place else ("└── ", "    ")
+            pending.append((indent + joint, (indent + line)[:MAX_INDENT], branch))

@@ -1,0 +1,186 @@
+"""What differs between two graphs, and what each difference breaks."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from airflow_dql_lineage.explore.datatypes import is_same_type
+from airflow_dql_lineage.explore.graph import DQL_PREFIXES, Edge, Flow, Graph, Key, Link, Table
+from airflow_dql_lineage.explore.impact import Node, Reached, Walker
+from airflow_dql_lineage.explore.matching import under_new_names
+
+
+@dataclass
+class Change:
+    # "added", "removed" or "retyped".
+    kind: str
+    node: Node
+    old_type: str | None = None
+    new_type: str | None = None
+    # The change upstream that this one only passes on, as `select *` does. That one lists what both break.
+    cause: Node | None = None
+    steps_from_cause: int = 0
+    breaks: list[Reached] = field(default_factory=list)
+
+
+class EdgeChange(NamedTuple):
+    # "added" or "removed".
+    kind: str
+    source: Node
+    target: Node
+    # Empty where the value flows.
+    use: str = ""
+
+
+@dataclass
+class Diff:
+    # The new graph, and those tables of the old one that a change or its effect may name.
+    graph: Graph
+    changes: list[Change]
+    edges: list[EdgeChange]
+    # Tables whose columns only one side knows.
+    not_compared: list[Key]
+
+    @property
+    def is_breaking(self) -> bool:
+        return any(change.breaks for change in self.changes)
+
+
+def compare(old: Graph, new: Graph, *, whole_project: bool = False) -> Diff:
+    """`whole_project` says that `new` has every dbt node, so one that it lacks is deleted, and not just not run."""
+    old = under_new_names(old, new)
+    both = [(table, new.tables[key]) for key, table in sorted(old.tables.items()) if key in new.tables]
+    after = _after(old, new, whole_project)
+    changes = [*_table_changes(old, new), *(change for pair in both for change in _column_changes(*pair))]
+    _add_effects(changes, old, after)
+    changes.sort(key=lambda change: (not change.breaks, change.steps_from_cause, change.node.key))
+    edges = [edge for pair in both if pair[1].is_written for edge in _edge_changes(*pair, old, new)]
+    not_compared = [after.key for before, after in both if bool(before.columns) != bool(after.columns)]
+    return Diff(after, changes, edges, not_compared)
+
+
+def _family(table: Table) -> str:
+    return "dbt" if table.dbt_id else "dql" if table.kind in DQL_PREFIXES.values() else "other"
+
+
+def _table_changes(old: Graph, new: Graph) -> Iterator[Change]:
+    """A side with nothing of DQL's, say, is silent about DQL: those tables were neither added nor removed."""
+    for kind, having, lacking in (("removed", old, new), ("added", new, old)):
+        families = {_family(table) for table in lacking.tables.values() if table.has_writer}
+        skipped = _behind_failures(having, lacking)
+        for key, table in having.tables.items():
+            is_covered = _family(table) in families or not families
+            if key not in lacking.tables and key not in skipped and table.has_writer and is_covered:
+                yield Change(kind, Node(key, None))
+
+
+def _behind_failures(having: Graph, lacking: Graph) -> set[Key]:
+    """A build skips what is downstream of a failed model or test, and sends no event for it."""
+    failed = [
+        Node(key, None)
+        for key, table in lacking.tables.items()
+        if key in having.tables
+        and (
+            (table.has_writer and not table.is_written)
+            or any(check.outcome == "failed" for check in table.checks.values())
+        )
+    ]
+    return {one.node.key for one in Walker(having).walk(failed)}
+
+
+def _after(old: Graph, new: Graph, whole_project: bool) -> Graph:
+    """The readers once the change is made. One that the new side does not rule out still reads as it did."""
+    tables = dict(new.tables)
+
+    def links(table: Table) -> dict[Key, Link]:
+        return {} if whole_project and table.dbt_id else table.parents
+
+    for key, table in old.tables.items():
+        current = tables.get(key)
+        if current and table.kind == "exposure":
+            unseen = {parent: link for parent, link in links(table).items() if parent not in new.tables}
+            tables[key] = replace(current, parents=unseen | current.parents)
+        elif current and not current.is_written and table.is_written:
+            tables[key] = replace(current, parents=current.parents | links(table), untraced=table.untraced)
+        elif not current and table.kind == "exposure":
+            tables[key] = replace(table, parents={one: it for one, it in links(table).items() if one not in new.tables})
+        elif not current:
+            tables[key] = replace(table, parents=links(table))
+    return Graph(tables)
+
+
+def _column_changes(old: Table, new: Table) -> Iterator[Change]:
+    if not old.columns or not new.columns:
+        return
+    for name, column in old.columns.items():
+        now = new.columns.get(name)
+        if not now:
+            yield Change("removed", Node(new.key, name), old_type=column.type)
+        elif column.type and now.type and not is_same_type(column.type, now.type, new.key[0]):
+            yield Change("retyped", Node(new.key, name), column.type, now.type)
+    for name, column in new.columns.items():
+        if name not in old.columns:
+            yield Change("added", Node(new.key, name), new_type=column.type)
+
+
+def _add_effects(changes: list[Change], old: Graph, after: Graph) -> None:
+    harmful = {change.node: change for change in changes if change.kind != "added"}
+    old_walker, walker = Walker(old), Walker(after)
+    followers = {
+        node: [
+            step.node
+            for step in old_walker.steps(node)
+            if node.column and step.flow <= Flow.HASHED and step.node in harmful
+            if harmful[step.node].kind == change.kind
+        ]
+        for node, change in harmful.items()
+    }
+    following = {node for nodes in followers.values() for node in nodes}
+    # First causes come first. Those that follow are left only where they form a cycle.
+    for change in sorted(harmful.values(), key=lambda change: change.node in following):
+        if change.cause:
+            continue
+        group, steps = [change.node], {change.node: 0}
+        for node in group:
+            fresh = {one: steps[node] + 1 for one in followers[node] if one not in steps}
+            steps |= fresh
+            group += fresh
+        for follower in (harmful[node] for node in group[1:] if not harmful[node].cause):
+            follower.cause, follower.steps_from_cause = change.node, steps[follower.node]
+        change.breaks = _one_a_table(walker.walk(group if change.kind == "removed" else group[:1]))
+
+
+def _one_a_table(reached: list[Reached]) -> list[Reached]:
+    """A table whose columns are named need not be named again as a whole, unless that says more."""
+    strongest: dict[Key, Flow] = {}
+    for one in reached:
+        if one.node.column is not None:
+            strongest[one.node.key] = min(one.flow, strongest.get(one.node.key, one.flow))
+    kept = [one for one in reached if one.node.column is not None or one.flow < strongest.get(one.node.key, len(Flow))]
+    return sorted(kept, key=lambda one: (one.depth, one.node.key, one.node.column or ""))
+
+
+def _edge_changes(before: Table, after: Table, old: Graph, new: Graph) -> Iterator[EdgeChange]:
+    """Leaves out the edges of columns that came or went, and edges that only one side could have traced."""
+    if not before.is_written:
+        return
+    unsure = {*before.untraced, *after.untraced}
+    if before.columns and after.columns:
+        unsure |= before.columns.keys() ^ after.columns.keys()
+    for kind, one, other, graph in (("removed", before, after, old), ("added", after, before, new)):
+        for key, link in sorted(one.parents.items()):
+            if key not in other.parents:
+                if not graph.is_seed_file(graph.tables[key]):
+                    yield EdgeChange(kind, Node(key, None), Node(after.key, None))
+            elif not other.parents[key].opaque and bool(old.tables[key].columns) == bool(new.tables[key].columns):
+                for edge in _lacking(link, other.parents[key], after):
+                    if edge.target not in unsure:
+                        use = "hashed" if edge.flow is Flow.HASHED else edge.use
+                        yield EdgeChange(kind, Node(key, edge.source), Node(after.key, edge.target), use)
+
+
+def _lacking(link: Link, other: Link, reader: Table) -> list[Edge]:
+    """An incremental model filters in some runs and not in others, with no change to its code."""
+    kept = {(edge.source, edge.target, edge.flow) for edge in other.edges}
+    varying = "filter" if reader.materialized == "incremental" else None
+    return [edge for edge in link.edges if (edge.source, edge.target, edge.flow) not in kept and edge.use != varying]

@@ -1,0 +1,149 @@
+"""The lineage graph: tables and whatever else holds or reads data, with what each takes from its parents."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import IntEnum
+from functools import cached_property
+from typing import NamedTuple
+
+# A namespace and a name.
+Key = tuple[str, str]
+
+DQL_PREFIXES = {
+    "datalex.": "contract",
+    "dql.block.": "block",
+    "dql.dashboard.": "dashboard",
+    "dql.notebook.": "notebook",
+    "dql.app.": "app",
+}
+
+
+class Flow(IntEnum):
+    """How much of a value gets through. A path is as weak as its weakest step."""
+
+    VALUE = 0
+    HASHED = 1
+    # A join, a filter or a condition uses it.
+    INDIRECT = 2
+    # The table is read, and nothing says which columns.
+    POSSIBLE = 3
+
+
+class Edge(NamedTuple):
+    source: str
+    # None for a key that decides the rows, and so bears on every column.
+    target: str | None
+    flow: Flow
+    # The kinds of indirect use, as in "join, filter".
+    use: str = ""
+
+
+@dataclass
+class Link:
+    """What a table takes from one parent."""
+
+    edges: list[Edge] = field(default_factory=list)
+    # Whether it may read columns that the edges do not show.
+    opaque: bool = False
+
+
+@dataclass(slots=True)
+class Column:
+    type: str | None = None
+    description: str | None = None
+    tags: tuple[str, ...] = ()
+
+
+class Check(NamedTuple):
+    name: str
+    column: str | None
+    # "passed", "warned" or "failed".
+    outcome: str
+
+
+@dataclass
+class LastRun:
+    job: str
+    state: str
+    time: datetime
+
+
+@dataclass
+class Table:
+    key: Key
+    kind: str = "table"
+    dbt_id: str | None = None
+    materialized: str | None = None
+    description: str | None = None
+    url: str | None = None
+    owners: list[str] = field(default_factory=list)
+    tags: list[str] = field(default_factory=list)
+    # As the schema lists them. Empty if there is none.
+    columns: dict[str, Column] = field(default_factory=dict)
+    parents: dict[Key, Link] = field(default_factory=dict)
+    # Columns that the column lineage leaves out, where it has others.
+    untraced: list[str] = field(default_factory=list)
+    checks: dict[str, Check] = field(default_factory=dict)
+    row_count: int | None = None
+    last_run: LastRun | None = None
+    # Whether any job sets out to write it, and whether one has finished.
+    has_writer: bool = False
+    is_written: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.key[1]
+
+    @property
+    def label(self) -> str:
+        """The last part of the name."""
+        if self.kind in ("block", "notebook", "app"):
+            return self.name.split(".", 2)[2]
+        if self.kind == "job":
+            return self.name
+        return self.name.rstrip("/").rpartition("/" if self.kind == "file" else ".")[2] or self.name
+
+    def spelling(self, column: str) -> str:
+        """The schema's own spelling of a column, since producers differ in letter case."""
+        return column if column in self.columns else self._spellings.get(column.lower(), column)
+
+    @cached_property
+    def _spellings(self) -> dict[str, str]:
+        return {name.lower(): name for name in self.columns}
+
+
+@dataclass
+class Graph:
+    tables: dict[Key, Table]
+
+    @cached_property
+    def children(self) -> dict[Key, list[Table]]:
+        children: dict[Key, list[Table]] = {key: [] for key in self.tables}
+        for key in sorted(self.tables):
+            for parent in self.tables[key].parents:
+                children[parent].append(self.tables[key])
+        return children
+
+    def column_names(self, table: Table) -> list[str]:
+        """The schema's columns, and then any that only edges name."""
+        written = [edge.target for link in table.parents.values() for edge in link.edges if edge.target is not None]
+        read = [edge.source for child in self.children[table.key] for edge in child.parents[table.key].edges]
+        return list(dict.fromkeys([*table.columns, *written, *read]))
+
+    def is_seed_file(self, table: Table) -> bool:
+        """Such a file says no more than its seed does, and its path differs in each checkout."""
+        readers = self.children[table.key]
+        is_input = table.kind == "file" and not table.has_writer
+        return is_input and bool(readers) and all(reader.kind == "seed" for reader in readers)
+
+
+def kind_of(key: Key, dbt_id: str | None) -> str:
+    namespace, name = key
+    if dbt_id and (resource := dbt_id.partition(".")[0]) in ("model", "seed", "snapshot"):
+        return resource
+    if ("/" in name and not name.startswith("dql.")) or namespace.partition(":")[0] in ("file", "s3", "gs"):
+        return "file"
+    # A warehouse's namespace is a URL, and there `datalex` could be a database.
+    is_logical = "://" not in namespace or namespace.startswith("logical:")
+    kinds = (kind for prefix, kind in DQL_PREFIXES.items() if is_logical and name.startswith(prefix))
+    return next(kinds, "source" if dbt_id else "table")

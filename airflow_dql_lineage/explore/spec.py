@@ -1,0 +1,146 @@
+"""The parts of the OpenLineage spec that we read. Facets stay undecoded until their run is known to count."""
+
+from datetime import datetime
+from typing import Any
+
+from msgspec import Raw, Struct
+
+Facets = dict[str, Raw]
+
+
+class Named(Struct):
+    namespace: str
+    name: str
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.namespace, self.name
+
+
+class Dataset(Named, rename="camel"):
+    facets: Facets | None = None
+    input_facets: Facets | None = None
+    output_facets: Facets | None = None
+
+
+class Job(Named):
+    facets: Facets | None = None
+
+
+class Run(Struct, rename="camel"):
+    run_id: str
+    facets: Facets | None = None
+
+
+class Event(Struct, rename="camel"):
+    """A RunEvent, a JobEvent (no run) or a DatasetEvent (no job)."""
+
+    event_time: datetime
+    event_type: str | None = None
+    run: Run | None = None
+    job: Job | None = None
+    inputs: list[Dataset] | None = None
+    outputs: list[Dataset] | None = None
+    dataset: Dataset | None = None
+
+
+class SchemaField(Struct):
+    name: str
+    type: str | None = None
+    description: str | None = None
+
+
+class Schema(Struct):
+    fields: list[SchemaField] | None = None
+
+
+class Transformation(Struct, frozen=True, gc=False):
+    type: str
+    subtype: str | None = None
+    masking: bool | None = None
+
+
+class InputField(Struct, gc=False):
+    namespace: str
+    name: str
+    field: str
+    transformations: tuple[Transformation, ...] | None = None
+
+
+class OutputField(Struct, rename="camel", gc=False):
+    input_fields: tuple[InputField, ...] = ()
+    transformation_type: str | None = None
+
+
+class ColumnLineage(Struct):
+    fields: dict[str, OutputField] = {}
+    dataset: list[InputField] | None = None
+
+
+class Documentation(Struct):
+    description: str | None = None
+
+
+class Owner(Struct):
+    name: str
+
+
+class Ownership(Struct):
+    owners: list[Owner] | None = None
+
+
+class Tag(Struct):
+    key: str
+    value: Any = None
+    field: str | None = None
+
+
+class Tags(Struct):
+    tags: list[Tag] | None = None
+
+
+class Assertion(Struct):
+    assertion: str
+    success: bool
+    name: str | None = None
+    column: str | None = None
+    severity: str | None = None
+
+
+class Assertions(Struct):
+    assertions: list[Assertion] = []
+
+
+class Statistics(Struct, rename="camel"):
+    row_count: int | None = None
+
+
+class JobType(Struct, rename="camel"):
+    job_type: str | None = None
+
+
+class Parent(Struct):
+    job: Named | None = None
+
+
+class DbtNode(Struct):
+    unique_id: str | None = None
+
+
+class DbtConfig(Struct, frozen=True):
+    materialized: str | None = None
+
+
+class DbtModel(Struct):
+    config: DbtConfig = DbtConfig()
+
+
+class Exposure(Struct):
+    unique_id: str
+    type: str | None = None
+    url: str | None = None
+    owners: list[str] | None = None
+
+
+class Exposures(Struct):
+    exposures: list[Exposure] = []

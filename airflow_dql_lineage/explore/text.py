@@ -1,0 +1,56 @@
+"""Words and shapes that the text outputs share."""
+
+from typing import Any
+
+from airflow_dql_lineage.explore.graph import Flow, Graph, Table
+from airflow_dql_lineage.explore.impact import Node, Reached
+
+PLAIN_KINDS = ("table", "model", "seed", "snapshot", "source", "file")
+
+
+def one_line(text: str) -> str:
+    """A name from an event must not steer a terminal, or pose as a line of ours."""
+    return text if text.isprintable() else "".join(one if one.isprintable() else "\ufffd" for one in text)
+
+
+def node_name(node: Node) -> str:
+    return one_line(node.key[1] if node.column is None else f"{node.key[1]}.{node.column}")
+
+
+def kind_note(table: Table) -> str:
+    return "" if table.kind in PLAIN_KINDS else table.kind
+
+
+def owner_note(table: Table) -> str:
+    return one_line(f"owner: {', '.join(table.owners)}") if table.owners else ""
+
+
+def flow_note(reached: Reached) -> str:
+    step = reached.last_step
+    if reached.flow is Flow.HASHED:
+        return "hashed here" if step.flow is Flow.HASHED else "hashed"
+    if reached.flow is Flow.INDIRECT:
+        return one_line(f"indirect: {step.use}") if step.use else "indirect"
+    if reached.flow is Flow.POSSIBLE:
+        return "possibly: no column lineage" if step.flow is Flow.POSSIBLE else "possibly"
+    return ""
+
+
+def node_json(node: Node) -> dict[str, Any]:
+    return {"namespace": node.key[0], "name": node.key[1], "column": node.column}
+
+
+def reached_json(graph: Graph, reached: Reached) -> dict[str, Any]:
+    table = graph.tables[reached.node.key]
+    return node_json(reached.node) | {
+        "depth": reached.depth,
+        "direct": reached.is_direct,
+        "hashed": reached.flow is Flow.HASHED,
+        "possible": reached.flow is Flow.POSSIBLE,
+        "kind": table.kind,
+        "owners": table.owners,
+    }
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

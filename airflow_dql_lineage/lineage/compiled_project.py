@@ -1,0 +1,156 @@
+"""The lineage that a compiled dbt project would have if it were built now."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+
+from openlineage.client.event_v2 import Job, JobEvent
+
+from airflow_dql_lineage.lineage import columns
+from airflow_dql_lineage.lineage.artifacts import ArtifactError, Artifacts, read_artifact
+from airflow_dql_lineage.lineage.catalog import Catalog
+from airflow_dql_lineage.lineage.datasets import column_lineage_facet
+from airflow_dql_lineage.lineage.events import NodeRun
+from airflow_dql_lineage.lineage.invocation import InvocationLineage
+from airflow_dql_lineage.lineage.manifest import BUILT_TYPES, Json, Manifest, is_relation
+from airflow_dql_lineage.lineage.reads import Reader, Reads
+from airflow_dql_lineage.lineage.relations import Relations
+from airflow_dql_lineage.sql import Column, TableName
+from airflow_dql_lineage.version import PRODUCER
+
+# The columns that relations had before, by dbt id or else by dataset name.
+FormerColumns = Mapping[str, Sequence[str]]
+
+
+def read_compiled(project_dir: Path, target: Path) -> Artifacts:
+    """The manifest, with a made-up success for each relation, parents first."""
+    if not (target / "manifest.json").exists():
+        raise ArtifactError(f"{target} has no manifest.json. Run `dbt compile` in {project_dir}, or use --target-path.")
+    content = read_artifact(target / "manifest.json")
+    manifest = Manifest(content)
+    built = [node for node in content["nodes"].values() if node["resource_type"] in BUILT_TYPES]
+    for node in built:
+        _check_compiled(node, project_dir, manifest.metadata.get("project_name"))
+    parents = {
+        node["unique_id"]: [parent["unique_id"] for parent in manifest.parents(node)]
+        for node in built
+        if is_relation(node)
+    }
+    try:
+        order = [unique_id for unique_id in TopologicalSorter(parents).static_order() if unique_id in parents]
+    except CycleError as error:
+        raise ArtifactError(f"The models of {project_dir} form a cycle: {', '.join(error.args[1])}.") from None
+    last_command = target / "run_results.json"
+    arguments = read_artifact(last_command).get("args") if last_command.exists() else None
+    return Artifacts(content, [{"unique_id": unique_id, "status": "success"} for unique_id in order], arguments or {})
+
+
+def _check_compiled(node: Json, project_dir: Path, project_name: str | None) -> None:
+    """An answer about SQL that is missing or out of date would let a breaking change pass."""
+    if node["resource_type"] == "seed":
+        return
+    advice = f"Run `dbt compile` in {project_dir}, without --select."
+    if is_relation(node) and node.get("language", "sql") == "sql" and not node.get("compiled_code"):
+        raise ArtifactError(f"{node['unique_id']} is not compiled. {advice}")
+    file = project_dir / node["original_file_path"]
+    if node["resource_type"] == "model" and node["package_name"] == project_name and file.is_file():
+        words = file.read_text(encoding="utf-8", errors="replace").split()
+        if words != node["raw_code"].split():
+            raise ArtifactError(f"{file} has changed since it was compiled. {advice}")
+
+
+class _InputsOnly(Catalog):
+    """Answers only for relations that the project does not build. The warehouse has the others as they were."""
+
+    def __init__(self, relations: Relations, built: Iterable[Json]) -> None:
+        super().__init__(None, relations.warehouse.ignores_case)
+        self._relations = relations
+        self._built = {relations.key(relations.name_of(node)) for node in built}
+
+    def look_up(self, read: Iterable[TableName], written: Iterable[TableName] = ()) -> None:
+        names = [name for name in read if self._relations.key(name) not in self._built]
+        self._relations.catalog.look_up(names)
+        for table in filter(None, map(self._relations.catalog.find, names)):
+            self.add(table)
+
+    def lacks(self, name: TableName) -> bool:
+        return self._relations.catalog.lacks(name)
+
+
+class CompiledProject(InvocationLineage):
+    def __init__(self, connected: InvocationLineage, artifacts: Artifacts, former: FormerColumns | None = None) -> None:
+        """`former` lets a query that names a column which is gone keep its edge from that column."""
+        self._today = connected._relations
+        self._results = artifacts.results
+        self._former = former or {}
+        built = connected.manifest.relations(result["unique_id"] for result in artifacts.results)
+        catalog = _InputsOnly(self._today, built)
+        super().__init__(connected.manifest, (), self._today.warehouse, catalog, self._today.project_dir)
+        self._today.catalog.look_up(self._today.name_of(node) for node in built if node["resource_type"] == "seed")
+
+    def events(self) -> Iterator[JobEvent]:
+        """These have no run, since nothing ran."""
+        now = datetime.now(UTC).isoformat()
+        for run in self.read(self._results):
+            job = Job("dbt", run.name, run.job_facets)
+            yield JobEvent(eventTime=now, producer=PRODUCER, job=job, inputs=run.inputs, outputs=run.outputs)
+
+    def _build_run(self, result: Json, reader: Reader) -> NodeRun:
+        run = super()._build_run(result, reader)
+        if reader.node["resource_type"] == "seed":
+            self._type_seed(reader.target)
+            return super()._build_run(result, reader)
+        if self._former and (lineage := self._with_lost_columns(reader)):
+            output = run.targets[0]
+            output.facets = {**(output.facets or {}), "columnLineage": column_lineage_facet(lineage)}
+        return run
+
+    def _type_seed(self, name: TableName) -> None:
+        """A seed's file gives its columns. No SQL gives their types, so those not configured stay as they are."""
+        new, old = self._relations.catalog.find(name), self._today.catalog.find(name)
+        if new and old:
+            types = {column.name.lower(): column.type for column in old.columns}
+            typed = tuple(Column(one.name, one.type or types.get(one.name.lower())) for one in new.columns)
+            self._relations.catalog.add(replace(new, columns=typed))
+
+    def _with_lost_columns(self, reader: Reader) -> columns.ColumnLineage | None:
+        """The lineage as if the inputs still had the lost columns that the SQL names. None if it names none."""
+        reads, output = reader.resolve(), self._relations.catalog.find(reader.target)
+        lost = list(self._lost_columns(reads, reader.sql or ""))
+        if not lost or not output:
+            return None
+        own = self._relations.table(reader.target).dataset
+
+        def trace(restored: Iterable[tuple[TableName, str]]) -> columns.ColumnLineage:
+            return columns.trace(reader, _restore(reads, restored), output, own)
+
+        # If bringing a column back takes an edge away, its name now means something else, such as an alias.
+        edges = _edges(trace([]))
+        return trace([column for column in lost if _edges(trace([column])) >= edges])
+
+    def _lost_columns(self, reads: Reads, sql: str) -> Iterator[tuple[TableName, str]]:
+        for name, relation in reads.meanings.items():
+            if not relation.table:
+                continue
+            present = {column.name.lower() for column in relation.table.columns}
+            for column in self._former.get(relation.node["unique_id"] if relation.node else relation.dataset.name, ()):
+                if column.lower() not in present and re.search(rf"(?i)(?<!\w){re.escape(column)}(?!\w)", sql):
+                    yield name, column
+
+
+def _restore(reads: Reads, lost: Iterable[tuple[TableName, str]]) -> Reads:
+    meanings = dict(reads.meanings)
+    for name, column in lost:
+        if table := meanings[name].table:
+            meanings[name] = replace(meanings[name], table=replace(table, columns=(*table.columns, Column(column))))
+    return replace(reads, meanings=meanings)
+
+
+def _edges(lineage: columns.ColumnLineage) -> set[tuple[object, ...]]:
+    targets = [*lineage.columns.items(), (None, lineage.keys)]
+    return {
+        (name, one.dataset, one.name, how) for name, inputs in targets for one in inputs for how in one.transformations
+    }
