@@ -16,6 +16,7 @@ from airflow.providers.openlineage.plugins.adapter import OpenLineageAdapter
 from openlineage.client import OpenLineageClient
 
 from airflow_dql_lineage.airflow import settings
+from airflow_dql_lineage.airflow.redaction import redact_large_facets
 from airflow_dql_lineage.airflow.task_lineage import TaskLineage
 from airflow_dql_lineage.dbt.process import Json
 from airflow_dql_lineage.dbt.runner import DbtRunner, Describe
@@ -126,6 +127,7 @@ class Reporter:
     def _report(self, runs: Iterable[NodeRun]) -> None:
         assert self._adapter
         for run in runs:
+            redact_large_facets(run)
             if run.name == self._own_id:
                 self._own_run = run
                 continue

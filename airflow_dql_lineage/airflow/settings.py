@@ -1,4 +1,4 @@
-"""One accessor for each setting in `[dql_lineage]`."""
+"""One accessor for each setting in `[dql_lineage]`. The outbox reads `delivery_timeout` itself."""
 
 import os
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Any
 
 from airflow.providers.common.compat.sdk import conf
 
-from airflow_dql_lineage.airflow.provider_info import OPTIONS, SECTION
+from airflow_dql_lineage.airflow.provider_info import SECTION
 
 
 def _in_airflow_home(folder: str) -> Path:
@@ -20,10 +20,6 @@ def outbox() -> str:
 def cache_dir() -> Path:
     configured = conf.get(SECTION, "cache_dir", fallback=None)
     return Path(configured).expanduser().absolute() if configured else _in_airflow_home("cache")
-
-
-def delivery_timeout() -> float:
-    return float(conf.getfloat(SECTION, "delivery_timeout", fallback=OPTIONS["delivery_timeout"]["default"]))
 
 
 def include_sql() -> bool:

@@ -14,16 +14,21 @@ FILES = {
     "seeds/codes.csv": "code\n1\n",
     "models/a.sql": "select code, '{{ var('day', '') }}{{ env_var('NOTE', '') }}' as day from {{ ref('codes') }}",
     "models/only/b.sql": "select code from {{ ref('a') }} {{ 'where error(1)' if var('break', false) }}",
-    "models/tests.yml": "models: [{name: a, columns: [{name: code, data_tests: [unique]}]}]",
+    "models/tests.yml": """
+        models:
+          - name: a
+            description: About registered-secret
+            columns: [{name: code, description: About registered-secret, data_tests: [unique]}]
+    """,
 }
 DAG = """
-from airflow.providers.common.compat.sdk import task
+from airflow.providers.common.compat.sdk import mask_secret, task
 
 @task
 def note():
     return "+note"
 
-common = dict(project_dir="project", trigger_rule="all_done")
+common = dict(project_dir="project", trigger_rule="all_done", pre_execute=lambda _: mask_secret("registered-secret"))
 (
     DbtSeedOperator(task_id="seed", select="codes", full_refresh="{{ true }}", **common)
     >> DbtRunOperator(task_id="templated", select="{{ 'a' }}", vars={"day": "{{ dag.dag_id }}"}, env={"NOTE": note()},
@@ -92,6 +97,12 @@ def test_any_other_task_has_child_runs(run, task, child):
 
 def test_templates_and_other_tasks_outputs_reach_dbt(run, home):
     assert query(home.home / "dags", "select day from a") == [("dag+note",)]
+
+
+def test_a_secret_that_the_task_registered_is_redacted(run):
+    facets = run.events.of_task("templated").written["warehouse.main.a"]["facets"]
+    assert facets["documentation"]["description"] == facets["schema"]["fields"][0]["description"] == "About ***"
+    assert "registered-secret" not in json.dumps(run.events)
 
 
 def test_a_selection_that_matches_nothing_says_so(run):

@@ -1,0 +1,111 @@
+"""Times a whole `dbt build` with its lineage delivered, beside bare dbt, dbt-ol and Cosmos.
+
+    python -m benchmarks.build --peer-python PATH [--models 200 2000]
+
+The peer's environment holds Airflow, its OpenLineage provider, astronomer-cosmos, openlineage-dbt and dbt-duckdb.
+Each contender gets an empty warehouse and a cold parse. The receiver answers after 20 ms.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+
+from benchmarks.make_project import generate
+from tests.receiver import Receiver
+from tests.support.airflow import Airflow
+
+LATENCY = 0.02
+QUIET = {"DO_NOT_TRACK": "1", "DBT_SEND_ANONYMOUS_USAGE_STATS": "false", "AIRFLOW__COSMOS__ENABLE_TELEMETRY": "false"}
+DAG = """
+import pathlib, resource
+from airflow.providers.common.compat.sdk import DAG
+import {package} as dbt
+
+def note_memory(*_):
+    pathlib.Path("peak").write_text(str(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss))
+
+with DAG("bench", schedule=None):
+    profile = dbt.ProfileConfig("bench", "dev", {profiles!r})
+    dbt.{operator}(task_id="build", project_dir={project!r}, profile_config=profile, on_success_callback=note_memory)
+"""
+
+
+@dataclass
+class Measure:
+    seconds: float
+    peak_mb: float
+    events: int
+
+
+def write_project(folder: Path, models: int) -> Path:
+    for name, text in generate(models, seed=0).items():
+        (folder / "project" / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / "project" / name).write_text(text)
+    return folder / "project"
+
+
+def command_line(program: Path, project: Path, env: dict[str, str], receiver: Receiver) -> Measure:
+    env = os.environ | env | {"OPENLINEAGE_URL": receiver.url, "PATH": f"{program.parent}:{os.environ['PATH']}"}
+    began = time.time()
+    with (project.parent / "log").open("w") as log:
+        process = subprocess.Popen([program, "build"], cwd=project, env=env, stdout=log, stderr=log)
+        _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0, (project.parent / "log").read_text()[-3000:]
+    return Measure(time.time() - began, usage.ru_maxrss / 1024, len(receiver.bodies))
+
+
+def task(python: Path, package: str, operator: str, project: Path, env: dict[str, str], receiver: Receiver) -> Measure:
+    """From the task's start until the receiver has its last event. The memory is that of all of `airflow dags test`."""
+    airflow = Airflow(project.parent / "airflow")
+    airflow.env |= env | {"PATH": f"{python.parent}:{os.environ['PATH']}"}
+    airflow.send_to(receiver.transport)
+    source = DAG.format(package=package, operator=operator, project=str(project), profiles=f"{project}/profiles.yml")
+    (airflow.home / "dags" / "bench.py").write_text(source)
+    arrivals = []
+    receiver.fault = lambda event: arrivals.append(time.time()) if event["job"]["name"] != "bench" else None
+    for arguments in (["db", "migrate"], ["dags", "test", "bench"]):
+        finished = airflow.command(*arguments)
+        assert finished.returncode == 0, finished.stdout[-3000:]
+    [(ended,)] = airflow.query("select end_date from task_instance")
+    last = max(*arrivals, datetime.fromisoformat(f"{ended}Z").timestamp())
+    began = datetime.fromisoformat(json.loads(receiver.bodies[0])["eventTime"]).timestamp()
+    return Measure(last - began, int((airflow.home / "peak").read_text()) / 1024, len(arrivals))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--peer-python", type=Path, help="without it, dbt-ol and Cosmos are left out")
+    parser.add_argument("--models", type=int, nargs="+", default=[200, 2000])
+    options = parser.parse_args()
+    ours, peer = Path(sys.executable), options.peer_python
+    contenders = {
+        "bare dbt": partial(command_line, ours.with_name("dbt")),
+        "ours": partial(task, ours, "airflow_dql_lineage", "DbtBuildOperator"),
+    }
+    if peer:
+        contenders["Cosmos"] = partial(task, peer, "cosmos", "DbtBuildLocalOperator")
+        contenders["dbt-ol"] = partial(command_line, peer.with_name("dbt-ol"))
+    print("| Models | | Seconds | Times bare dbt | Peak MB | Events |\n|---|---|---|---|---|---|")
+    for models in options.models:
+        measures: dict[str, Measure] = {}
+        for name, measure in contenders.items():
+            with tempfile.TemporaryDirectory() as folder, Receiver(latency=LATENCY) as receiver:
+                env = QUIET | {"CASE_DB": f"{folder}/warehouse.duckdb", "AIRFLOW__COSMOS__CACHE_DIR": f"{folder}/cache"}
+                found = measures[name] = measure(write_project(Path(folder), models), env, receiver)
+            ratio = found.seconds / measures["bare dbt"].seconds
+            print(
+                f"| {models} | {name} | {found.seconds:.1f} | {ratio:.2f} | {found.peak_mb:.0f} | {found.events} |",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()
