@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 SOURCE = click.Path(exists=True, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
 
+GAPS_SHOWN = 10
+
 Command = TypeVar("Command", bound=Callable[..., None])
 
 
@@ -70,8 +72,7 @@ def _project_events(folder: Path, before: "Graph | None", options: dict[str, Any
     def events(connected: "InvocationLineage") -> "list[Found]":
         compiled = CompiledProject(connected, artifacts, former)
         found = [(str(folder), msgspec.json.encode(event)) for event in compiled.events()]
-        for subject, reason in dict.fromkeys(compiled.problems):
-            log.warning("%s: %s: %s", folder, subject, reason)
+        _log_gaps(folder, list(dict.fromkeys(compiled.problems)))
         return found
 
     try:
@@ -83,3 +84,10 @@ def _project_events(folder: Path, before: "Graph | None", options: dict[str, Any
     metadata = artifacts.manifest["metadata"]
     namespace = logical_namespace(str(metadata.get("adapter_type")), str(metadata.get("project_name")))
     return replace(project, dataset_namespace=namespace).with_lineage(artifacts, events)
+
+
+def _log_gaps(folder: Path, gaps: list[tuple[str, str]]) -> None:
+    for place, (subject, reason) in enumerate(gaps):
+        log.log(logging.WARNING if place < GAPS_SHOWN else logging.DEBUG, "%s: %s: %s", folder, subject, reason)
+    if len(gaps) > GAPS_SHOWN:
+        log.warning("%s: and %d more. `dql-lineage --verbose` lists them all.", folder, len(gaps) - GAPS_SHOWN)

@@ -36,7 +36,8 @@ def impact_tree(graph: Graph, starts: Sequence[Node], reached: Sequence[Reached]
         text = label(item.node, note and click.style(f"[{note}]", fg=FLOW_COLOURS[item.flow]))
         return text, () if item.node in roots else following[item.node]
 
-    return _draw(starts, expand)
+    items: Sequence[Node | Reached] = starts
+    return _draw(items, expand)
 
 
 def origins_tree(graph: Graph) -> Iterator[str]:

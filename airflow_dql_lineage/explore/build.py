@@ -167,6 +167,7 @@ class _Builder:
         if lineage.fields:
             traced = set(map(table.spelling, lineage.fields))
             table.untraced = [name for name in table.columns if name not in traced]
+        table.unresolved = self._facet(merged.outputs[table.key], "unresolvedColumns", spec.UnresolvedColumns).names
 
     def _add_checks(self, job: _Job) -> None:
         ended = [merged for merged in job.runs if merged.run.state != "running"]

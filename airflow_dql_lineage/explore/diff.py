@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from airflow_dql_lineage.explore.datatypes import is_same_type
 from airflow_dql_lineage.explore.graph import DQL_PREFIXES, Edge, Flow, Graph, Key, Link, Table
-from airflow_dql_lineage.explore.impact import Node, Reached, Walker
+from airflow_dql_lineage.explore.impact import Node, Reached, Step, Walker
 from airflow_dql_lineage.explore.matching import under_new_names
 
 
 @dataclass
 class Change:
-    # "added", "removed" or "retyped".
+    # "added", "removed", "retyped", or "unresolved" for a column whose SQL now reads something that is not there.
     kind: str
     node: Node
     old_type: str | None = None
@@ -118,6 +118,8 @@ def _column_changes(old: Table, new: Table) -> Iterator[Change]:
             yield Change("removed", Node(new.key, name), old_type=column.type)
         elif column.type and now.type and not is_same_type(column.type, now.type, new.key[0]):
             yield Change("retyped", Node(new.key, name), column.type, now.type)
+        elif name in new.unresolved and name not in old.untraced and any(link.edges for link in old.parents.values()):
+            yield Change("unresolved", Node(new.key, name))
     for name, column in new.columns.items():
         if name not in old.columns:
             yield Change("added", Node(new.key, name), new_type=column.type)
@@ -130,7 +132,7 @@ def _add_effects(changes: list[Change], old: Graph, after: Graph) -> None:
         node: [
             step.node
             for step in old_walker.steps(node)
-            if node.column and step.flow <= Flow.HASHED and step.node in harmful
+            if node.column and change.kind != "unresolved" and step.flow <= Flow.HASHED and step.node in harmful
             if harmful[step.node].kind == change.kind
         ]
         for node, change in harmful.items()
@@ -148,6 +150,8 @@ def _add_effects(changes: list[Change], old: Graph, after: Graph) -> None:
         for follower in (harmful[node] for node in group[1:] if not harmful[node].cause):
             follower.cause, follower.steps_from_cause = change.node, steps[follower.node]
         change.breaks = _one_a_table(walker.walk(group if change.kind == "removed" else group[:1]))
+        if change.kind == "unresolved":
+            change.breaks.insert(0, Reached(change.node, 0, Flow.VALUE, change.node, Step(change.node, Flow.VALUE)))
 
 
 def _one_a_table(reached: list[Reached]) -> list[Reached]:
@@ -180,7 +184,7 @@ def _edge_changes(before: Table, after: Table, old: Graph, new: Graph) -> Iterat
 
 
 def _lacking(link: Link, other: Link, reader: Table) -> list[Edge]:
-    """An incremental model filters in some runs and not in others, with no change to its code."""
-    kept = {(edge.source, edge.target, edge.flow) for edge in other.edges}
+    """An incremental model filters in some runs and not in others, with no change to its code. A name is no edge."""
+    kept = {edge[:3] for edge in other.edges}
     varying = "filter" if reader.materialized == "incremental" else None
-    return [edge for edge in link.edges if (edge.source, edge.target, edge.flow) not in kept and edge.use != varying]
+    return [edge for edge in link.edges if edge[:3] not in kept and edge.use not in (varying, "named")]

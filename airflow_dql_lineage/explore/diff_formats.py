@@ -12,7 +12,7 @@ from airflow_dql_lineage.explore.text import counted, kind_note, node_json, node
 
 # GitHub refuses a comment of more than 65,536 characters.
 MARKDOWN_LIMIT = 60_000
-EFFECTS = {Flow.INDIRECT: "through a join, filter or condition", Flow.POSSIBLE: "possibly affected"}
+EFFECTS = {Flow.INDIRECT: "indirectly", Flow.POSSIBLE: "possibly affected"}
 
 # Sets users' text apart from ours.
 Quote = Callable[[str], str]
@@ -89,6 +89,7 @@ def _outline(diff: Diff, quote: Quote) -> Iterator[Line]:
 
 def _change(change: Change, quote: Quote) -> str:
     types = " → ".join(quote(one) for one in (change.old_type, change.new_type) if one)
+    types = "its SQL reads a column that is not there" if change.kind == "unresolved" else types
     subject = "column " if change.node.column is not None else ""
     return f"{change.kind} {subject}{quote(node_name(change.node))}{f' ({types})' if types else ''}"
 

@@ -41,8 +41,9 @@ def _split(file: Path, stream: BinaryIO) -> Iterator[Found]:
     for line in islice(lines, LINES_SAMPLED):
         head.append(_within_limit(file, line).removeprefix(codecs.BOM_UTF8))
         if head[-1].startswith(b"{") and line.rstrip().endswith(b"}") and not LIST_START.match(head[0]):
-            for number, text in enumerate(chain(head, lines), 1):
-                if not _within_limit(file, text).isspace():
+            texts = (text for piece in chain(head, lines) for text in _within_limit(file, piece).splitlines())
+            for number, text in enumerate(texts, 1):
+                if text and not text.isspace():
                     yield f"{file}:{number}", text.removeprefix(codecs.BOM_UTF8)
             return
     yield from _split_document(file, _within_limit(file, b"".join(head) + stream.read(MAX_BYTES + 1)))

@@ -1,5 +1,6 @@
 """The lineage graph: tables and whatever else holds or reads data, with what each takes from its parents."""
 
+import unicodedata
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import IntEnum
@@ -83,6 +84,8 @@ class Table:
     parents: dict[Key, Link] = field(default_factory=dict)
     # Columns that the column lineage leaves out, where it has others.
     untraced: list[str] = field(default_factory=list)
+    # Those of them whose SQL reads a column that does not exist. Only a compiled project can tell.
+    unresolved: list[str] = field(default_factory=list)
     checks: dict[str, Check] = field(default_factory=dict)
     row_count: int | None = None
     last_run: LastRun | None = None
@@ -105,11 +108,11 @@ class Table:
 
     def spelling(self, column: str) -> str:
         """The schema's own spelling of a column, since producers differ in letter case."""
-        return column if column in self.columns else self._spellings.get(column.lower(), column)
+        return column if column in self.columns else self._spellings.get(fold(column), column)
 
     @cached_property
     def _spellings(self) -> dict[str, str]:
-        return {name.lower(): name for name in self.columns}
+        return {fold(name): name for name in self.columns}
 
 
 @dataclass
@@ -135,6 +138,11 @@ class Graph:
         readers = self.children[table.key]
         is_input = table.kind == "file" and not table.has_writer
         return is_input and bool(readers) and all(reader.kind == "seed" for reader in readers)
+
+
+def fold(name: str) -> str:
+    """The same text for names that differ only in letter case, or in how an accent is encoded."""
+    return unicodedata.normalize("NFC", name.lower())
 
 
 def kind_of(key: Key, dbt_id: str | None) -> str:

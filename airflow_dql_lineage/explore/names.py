@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from difflib import get_close_matches
 
 from airflow_dql_lineage.explore.errors import UnknownNameError
-from airflow_dql_lineage.explore.graph import Graph, Table
+from airflow_dql_lineage.explore.graph import Graph, Table, fold
 from airflow_dql_lineage.explore.impact import Node
 
 CANDIDATES_LISTED = 20
@@ -12,10 +12,10 @@ CANDIDATES_LISTED = 20
 
 def find_table(graph: Graph, text: str) -> Table:
     """By `namespace/name`, name, dbt id, or the end of a name or id, in that order."""
-    wanted = text.strip().lower()
+    wanted = fold(text.strip())
     tests: list[Callable[[Table], bool]] = [
         lambda table: text in ("/".join(table.key), table.name, table.dbt_id),
-        lambda table: f".{table.name.lower()}".endswith((f".{wanted}", f"/{wanted}")) or table.label.lower() == wanted,
+        lambda table: f".{fold(table.name)}".endswith((f".{wanted}", f"/{wanted}")) or fold(table.label) == wanted,
         lambda table: f".{wanted}." in _dbt_name(table),
     ]
     for test in tests:
@@ -34,7 +34,7 @@ def find_table(graph: Graph, text: str) -> Table:
 
 def find_column(graph: Graph, table: Table, text: str) -> str:
     names = graph.column_names(table)
-    if found := [name for name in names if name == text] or [name for name in names if name.lower() == text.lower()]:
+    if found := [name for name in names if name == text] or [name for name in names if fold(name) == fold(text)]:
         return found[0]
     if not names:
         raise UnknownNameError(f"The columns of {table.name} are not known. Ask about the table, without --column.")

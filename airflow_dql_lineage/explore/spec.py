@@ -77,6 +77,10 @@ class ColumnLineage(Struct):
     dataset: list[InputField] | None = None
 
 
+class UnresolvedColumns(Struct):
+    names: list[str] = []
+
+
 class Documentation(Struct):
     description: str | None = None
 

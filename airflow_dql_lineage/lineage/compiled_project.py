@@ -7,22 +7,38 @@ from datetime import UTC, datetime
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
+import attrs
 from openlineage.client.event_v2 import Job, JobEvent
+from openlineage.client.facet_v2 import DatasetFacet
+from sqlglot import exp
 
 from airflow_dql_lineage.lineage import columns
 from airflow_dql_lineage.lineage.artifacts import ArtifactError, Artifacts, read_artifact
-from airflow_dql_lineage.lineage.catalog import Catalog
+from airflow_dql_lineage.lineage.catalog import Catalog, Table
 from airflow_dql_lineage.lineage.datasets import column_lineage_facet
 from airflow_dql_lineage.lineage.events import NodeRun
+from airflow_dql_lineage.lineage.identity import Dataset
 from airflow_dql_lineage.lineage.invocation import InvocationLineage
 from airflow_dql_lineage.lineage.manifest import BUILT_TYPES, Json, Manifest, is_relation
 from airflow_dql_lineage.lineage.reads import Reader, Reads
 from airflow_dql_lineage.lineage.relations import Relations
-from airflow_dql_lineage.sql import Column, TableName
+from airflow_dql_lineage.sql import Column, Query, TableName, Transformation
+from airflow_dql_lineage.sql.scope import MISSING_COLUMN
 from airflow_dql_lineage.version import PRODUCER
 
 # The columns that relations had before, by dbt id or else by dataset name.
 FormerColumns = Mapping[str, Sequence[str]]
+
+
+# A query fails on a missing column even where no result depends on it, as in a CTE's unused column.
+NAMED = Transformation("INDIRECT", "NAMED")
+
+
+@attrs.define
+class UnresolvedColumns(DatasetFacet):
+    """Columns whose SQL reads something that is not there. This facet is for `diff`, and is never sent."""
+
+    names: list[str]
 
 
 def read_compiled(project_dir: Path, target: Path) -> Artifacts:
@@ -103,9 +119,14 @@ class CompiledProject(InvocationLineage):
         if reader.node["resource_type"] == "seed":
             self._type_seed(reader.target)
             return super()._build_run(result, reader)
-        if self._former and (lineage := self._with_lost_columns(reader)):
+        table = self._relations.catalog.find(reader.target)
+        if table and (lineage := self._trace_with_lost_columns(reader, table)):
+            unresolved = [name for name, reason in lineage.untraced.items() if reason == MISSING_COLUMN]
             output = run.targets[0]
-            output.facets = {**(output.facets or {}), "columnLineage": column_lineage_facet(lineage)}
+            output.facets = (output.facets or {}) | {
+                "columnLineage": column_lineage_facet(lineage),
+                "unresolvedColumns": UnresolvedColumns(unresolved),
+            }
         return run
 
     def _type_seed(self, name: TableName) -> None:
@@ -116,20 +137,25 @@ class CompiledProject(InvocationLineage):
             typed = tuple(Column(one.name, one.type or types.get(one.name.lower())) for one in new.columns)
             self._relations.catalog.add(replace(new, columns=typed))
 
-    def _with_lost_columns(self, reader: Reader) -> columns.ColumnLineage | None:
-        """The lineage as if the inputs still had the lost columns that the SQL names. None if it names none."""
-        reads, output = reader.resolve(), self._relations.catalog.find(reader.target)
-        lost = list(self._lost_columns(reads, reader.sql or ""))
-        if not lost or not output:
+    def _trace_with_lost_columns(self, reader: Reader, output: Table) -> columns.ColumnLineage | None:
+        """The lineage as if the inputs still had those of their former columns that the SQL reads."""
+        if not self._former or not reader.query:
             return None
-        own = self._relations.table(reader.target).dataset
+        reads, own = reader.resolve(), self._relations.table(reader.target).dataset
+        lost = list(self._lost_columns(reads, reader.sql or ""))
 
         def trace(restored: Iterable[tuple[TableName, str]]) -> columns.ColumnLineage:
             return columns.trace(reader, _restore(reads, restored), output, own)
 
         # If bringing a column back takes an edge away, its name now means something else, such as an alias.
         edges = _edges(trace([]))
-        return trace([column for column in lost if _edges(trace([column])) >= edges])
+        lineage = trace([column for column in lost if _edges(trace([column])) >= edges])
+        traced = {(dataset, column) for _, dataset, column, _ in _edges(lineage)}
+        for name, column in lost:
+            dataset = reads.meanings[name].dataset
+            if (dataset, column) not in traced and _has_no_other_meaning(column.lower(), reader.query, reads):
+                lineage.keys.append(columns.InputColumn(dataset, column, (NAMED,)))
+        return lineage
 
     def _lost_columns(self, reads: Reads, sql: str) -> Iterator[tuple[TableName, str]]:
         for name, relation in reads.meanings.items():
@@ -141,6 +167,15 @@ class CompiledProject(InvocationLineage):
                     yield name, column
 
 
+def _has_no_other_meaning(name: str, query: Query, reads: Reads) -> bool:
+    """Whether the query reads a column of this name that neither an input nor the query itself defines."""
+    tables = [relation.table for relation in reads.meanings.values()]
+    if query.files or any(not table or name in (one.name.lower() for one in table.columns) for table in tables):
+        return False
+    found = [one for tree in query.statements for one in tree.find_all(exp.Identifier) if one.name.lower() == name]
+    return bool(found) and all(isinstance(one.parent, exp.Column) and one.arg_key == "this" for one in found)
+
+
 def _restore(reads: Reads, lost: Iterable[tuple[TableName, str]]) -> Reads:
     meanings = dict(reads.meanings)
     for name, column in lost:
@@ -149,7 +184,7 @@ def _restore(reads: Reads, lost: Iterable[tuple[TableName, str]]) -> Reads:
     return replace(reads, meanings=meanings)
 
 
-def _edges(lineage: columns.ColumnLineage) -> set[tuple[object, ...]]:
+def _edges(lineage: columns.ColumnLineage) -> set[tuple[str | None, Dataset, str, Transformation]]:
     targets = [*lineage.columns.items(), (None, lineage.keys)]
     return {
         (name, one.dataset, one.name, how) for name, inputs in targets for one in inputs for how in one.transformations

@@ -90,6 +90,11 @@ def test_one_name_in_two_namespaces(tmp_path):
     assert set(impact(file, "--of", "sqlite:///b/t")) == {"b"}
 
 
+def test_a_column_is_one_column_in_any_letter_case_or_encoding(tmp_path):
+    events = [model("a", {"caf\u00e9": "raw.x"}), model("b", {"y": "a.CAFE\u0301"})]
+    assert impact(write(tmp_path / "e.jsonl", events), "--of", "raw", "--column", "x")["b.y"]["direct"]
+
+
 def test_cycles_and_long_chains_end(tmp_path):
     file = write(tmp_path / "e.jsonl", [model(f"t{n}", {"x": f"t{(n - 1) % 1500}.x"}) for n in range(1500)])
     assert "1,499 datasets downstream" in cli("impact", file, "--of", "t0", "--column", "x").stdout

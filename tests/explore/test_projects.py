@@ -32,9 +32,13 @@ BEFORE = {
     "models/mended.sql": "select city, count(*) as n from {{ ref('stg') }} group by city",
     "models/growing.sql": "{{ config(materialized='incremental') }} select id, age from {{ ref('stg') }}",
     "models/obsolete.sql": "select email from {{ ref('stg') }}",
+    "models/imports.sql": "with s as (select id, active from {{ ref('stg') }}) select id from s",
+    "models/inlined.sql": "{{ config(materialized='ephemeral') }} select code, rate from {{ ref('rates') }}",
+    "models/codes.sql": "select code from {{ ref('inlined') }}",
     "snapshots/history.sql": SNAPSHOT,
 }
 AFTER = {
+    "models/inlined.sql": "{{ config(materialized='ephemeral') }} select rate from {{ ref('rates') }}",
     "models/stg.sql": "select id, city as town, cast(age as text) as age from {{ source('raw', 'users') }}",
     "models/mended.sql": "select town as city, count(*) as n from {{ ref('stg') }} group by city",
     "models/growing.sql": "{{ config(materialized='incremental') }} select id, age, town from {{ ref('stg') }}",
@@ -69,8 +73,14 @@ def test_sql_that_still_selects_a_dropped_column_breaks_down_to_the_exposure(cha
     assert changes["removed stg.email"] == {"mid.email", "mart.email", "exposure.shop.board"}
 
 
-def test_sql_that_still_filters_on_a_dropped_column_breaks(changes):
-    assert changes["removed stg.active"] == {"filtered"}
+def test_sql_that_filters_on_a_dropped_column_or_only_names_it_breaks(changes):
+    assert changes["removed stg.active"] == {"filtered", "imports"}
+
+
+def test_a_column_dropped_from_an_ephemeral_model_breaks_its_reader(changes):
+    assert {change: broken for change, broken in changes.items() if "unresolved" in change} == {
+        "unresolved codes.code": {"codes.code"}
+    }
 
 
 def test_readers_that_were_mended_or_deleted_do_not_break(changes):

@@ -26,12 +26,13 @@ def parents(tmp_path, events, name):
         LINES,
         "\ufeff" + LINES.replace("\n", "\r\n"),
         "\n\n" + LINES.replace("\n", "\n \n").rstrip(),
+        LINES.replace("\n", "\r"),
         json.dumps(CHAIN),
         "\ufeff" + json.dumps(CHAIN, indent=2),
         "[\n" + ",\n".join(map(json.dumps, CHAIN)) + "\n]\n",
         "\n".join(json.dumps(one, indent=2) for one in CHAIN),
     ],
-    ids=["lines", "windows", "blanks", "list", "indented list", "list of lines", "jq"],
+    ids=["lines", "windows", "blanks", "returns", "list", "indented list", "list of lines", "jq"],
 )
 def test_every_shape_of_file_reads_the_same(tmp_path, text):
     (tmp_path / "e.json").write_bytes(text.encode())

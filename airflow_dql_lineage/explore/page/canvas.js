@@ -3,7 +3,7 @@
 const SIZES = { head: 44, row: 22, inset: 4 };
 const [MIN_WIDTH, MAX_WIDTH] = [140, 250];
 const GAPS = { narrowest: 40, withButtons: 84, widest: 160 };
-const ROOM_PER_CARD = 84;
+const [ROOM_PER_CARD, ROOM_PER_OPEN_CARD, MAX_STRETCH] = [84, 170, 1.45];
 const FLOW_CLASSES = ["value", "value", "indirect", "possible"];
 // Above this many links, dagre's best ranking and ordering take seconds.
 const LINKS_LAID_OUT_WELL = 200;
@@ -21,11 +21,15 @@ class Canvas {
   }
 
   draw({ shown, opened, path }) {
-    this.places = new Map([...shown].sort((a, b) => a.id - b.id).map((table) => [table, this.#measure(table, opened, path)]));
+    this.places = new Map(
+      [...shown].sort((a, b) => a.id - b.id).map((table) => [table, this.#measure(table, opened, path)]),
+    );
     const links = [...this.places.keys()].flatMap((table) => table.upstream.filter((link) => shown.has(link.upstream)));
     const routes = this.#layOut(links);
     const inReadingOrder = [...this.places].sort(([, a], [, b]) => a.x - b.x || a.y - b.y);
-    byId("cards").replaceChildren(...inReadingOrder.map(([table, place]) => (place.card = this.#card(table, place, path))));
+    byId("cards").replaceChildren(
+      ...inReadingOrder.map(([table, place]) => (place.card = this.#card(table, place, path))),
+    );
     byId("edges").replaceChildren(...this.#edges(routes, path));
   }
 
@@ -54,7 +58,7 @@ class Canvas {
     return this.#ruler.measureText(text.slice(0, 80)).width;
   }
 
-  /** Places the boxes, and returns for each link the stretches on which it passes the columns of cards between. */
+  /** Places the boxes, and returns for each link the passages on which it crosses the ranks between its ends. */
   #layOut(links) {
     const graph = new dagre.graphlib.Graph();
     const isDense = links.length > LINKS_LAID_OUT_WELL;
@@ -67,20 +71,25 @@ class Canvas {
     const ranks = new Map();
     for (const [table, place] of this.places) {
       const { x, y } = graph.node(`t${table.id}`);
-      place.y = Math.round(y - place.height / 2);
+      place.level = y;
       if (!ranks.has(Math.round(x))) ranks.set(Math.round(x), { places: [] });
       ranks.get(Math.round(x)).places.push(place);
     }
-    this.#spread([...ranks].sort(([a], [b]) => a - b).map(([, rank]) => rank));
-    const stretches = (link) =>
-      graph.edge(...ends(link)).points.slice(1, -1).flatMap(({ x, y }) => {
-        const rank = ranks.get(Math.round(x));
-        return rank ? [{ x: rank.x + rank.width / 2, y, half: rank.width / 2 }] : [];
-      });
-    return new Map(links.map((link) => [link, stretches(link)]));
+    const inOrder = [...ranks].sort(([a], [b]) => a - b).map(([, rank]) => rank);
+    const stretch = this.#verticalStretch(inOrder, this.#spread(inOrder));
+    for (const place of this.places.values()) place.y = Math.round(place.level * stretch - place.height / 2);
+    const passages = (link) =>
+      graph
+        .edge(...ends(link))
+        .points.slice(1, -1)
+        .flatMap(({ x, y }) => {
+          const rank = ranks.get(Math.round(x));
+          return rank ? [{ x: rank.x + rank.width / 2, y: y * stretch, half: rank.width / 2 }] : [];
+        });
+    return new Map(links.map((link) => [link, passages(link)]));
   }
 
-  /** Gives the cards of a rank one width, and the gaps between ranks whatever room the window has to spare. */
+  /** Gives the cards of a rank one width, and the gaps between ranks the window's spare room. Returns the width. */
   #spread(ranks) {
     for (const rank of ranks) rank.width = Math.max(...rank.places.map((place) => place.width));
     const { clientWidth, clientHeight } = byId("viewport");
@@ -88,13 +97,24 @@ class Canvas {
     const room = ((clientWidth - 2 * MARGIN.x) * height) / (clientHeight || 1);
     const spare = room - ranks.reduce((sum, rank) => sum + rank.width, 0);
     const hasButtons = [...this.places.keys()].some((table) => DIRECTIONS.some((side) => this.#hidden(table, side)));
-    const gap = Math.min(GAPS.widest, Math.max(hasButtons ? GAPS.withButtons : GAPS.narrowest, spare / (ranks.length - 1 || 1)));
+    const gap = Math.min(
+      GAPS.widest,
+      Math.max(hasButtons ? GAPS.withButtons : GAPS.narrowest, spare / (ranks.length - 1 || 1)),
+    );
     let x = 0;
     for (const rank of ranks) {
       rank.x = x;
       for (const place of rank.places) Object.assign(place, { x, width: rank.width });
       x += rank.width + Math.round(gap);
     }
+    return x;
+  }
+
+  /** A long, flat graph gets more air. This goes by the number of cards, so that it holds while they open. */
+  #verticalStretch(ranks, width) {
+    const { clientWidth, clientHeight } = byId("viewport");
+    const needed = Math.max(1, ...ranks.map((rank) => rank.places.length)) * ROOM_PER_OPEN_CARD;
+    return Math.min(MAX_STRETCH, Math.max(1, (width * clientHeight) / (clientWidth || 1) / needed));
   }
 
   #hidden(table, direction) {
@@ -105,14 +125,20 @@ class Canvas {
     const mark = path?.tables.get(table);
     const head = element(
       "button.head",
-      { title: table.name, "aria-expanded": table.columns.length > 0 && String(place.isOpen), click: () => this.actions.toggle(table) },
+      {
+        title: table.name,
+        "aria-expanded": table.columns.length > 0 && String(place.isOpen),
+        click: () => this.actions.toggle(table),
+      },
       summary(table.whole),
       table.trouble && chip(table.trouble.text, table.trouble.state),
       table.columns.length > 0 && glyph("chevron"),
     );
     const rows = place.columns.map((column) => this.#row(column, path));
     if (place.rest) {
-      rows.push(element("button.row.rest", { click: () => this.actions.open(table) }, counted(place.rest, "more column")));
+      rows.push(
+        element("button.row.rest", { click: () => this.actions.open(table) }, counted(place.rest, "more column")),
+      );
     }
     const card = element(
       `div.card.${mark ? `lit.${mark.direction}` : path ? "faded" : ""}`,
@@ -145,20 +171,28 @@ class Canvas {
     const number = this.#hidden(table, direction);
     const label = `Show more of the ${counted(number, "hidden table")} ${direction} of ${table.label}`;
     const attributes = { "aria-label": label, title: label, click: () => this.actions.extend(table, direction) };
-    return number > 0 && element(`button.more.${direction === "upstream" ? "parents" : "children"}`, attributes, `+${number}`);
+    return (
+      number > 0 &&
+      element(`button.more.${direction === "upstream" ? "parents" : "children"}`, attributes, `+${number}`)
+    );
   }
 
   #edges(routes, path) {
     const lit = new Map();
     const litLinks = new Set();
     for (const [edge, { direction, flow }] of path?.edges ?? []) {
-      if (!routes.has(edge.link)) continue;
+      // Where the columns are unknown, one line says all that there is to say.
+      if (!routes.has(edge.link) || (flow === POSSIBLE && litLinks.has(edge.link) && !isColumn(edge[direction])))
+        continue;
       const d = this.#curve(edge.upstream, edge.downstream, routes.get(edge.link));
       if (!lit.has(d)) lit.set(d, element(`path.lit.${direction}.${FLOW_CLASSES[flow]}`, { d }));
       litLinks.add(edge.link);
     }
-    const plain = [...routes].filter(([link]) => !litLinks.has(link)).map(([link, route]) =>
-      element(path ? "path.faded" : "path", { d: this.#curve(link.upstream.whole, link.downstream.whole, route) }));
+    const plain = [...routes]
+      .filter(([link]) => !litLinks.has(link))
+      .map(([link, route]) =>
+        element(path ? "path.faded" : "path", { d: this.#curve(link.upstream.whole, link.downstream.whole, route) }),
+      );
     return [...plain, ...[...lit.values()].reverse()];
   }
 
@@ -173,11 +207,11 @@ class Canvas {
     const sign = source.x < target.x ? 1 : -1;
     let [x, y] = [source.x + source.width, level(from)];
     let d = `M${x} ${y}`;
-    for (const stretch of [...route, { x: target.x, y: level(to), half: 0 }]) {
-      const entry = stretch.x - sign * stretch.half;
+    for (const passage of [...route, { x: target.x, y: level(to), half: 0 }]) {
+      const entry = passage.x - sign * passage.half;
       const pull = sign > 0 ? (entry - x) / 2 : 60;
-      d += `C${x + pull} ${y} ${entry - pull} ${stretch.y} ${entry} ${stretch.y}`;
-      [x, y] = [stretch.x + sign * stretch.half, stretch.y];
+      d += `C${x + pull} ${y} ${entry - pull} ${passage.y} ${entry} ${passage.y}`;
+      [x, y] = [passage.x + sign * passage.half, passage.y];
       d += `H${x}`;
     }
     return d;
@@ -187,6 +221,7 @@ class Canvas {
 function badgeOf(column, path) {
   const mark = path?.nodes.get(column);
   if (mark?.direction === "downstream" && mark.flow === HASHED) return chip("hashed", "passed");
-  if (column.table.checks.some((check) => check.column === column.name && check.outcome === "failed")) return chip("failed", "failed");
+  if (column.table.checks.some((check) => check.column === column.name && check.outcome === "failed"))
+    return chip("failed", "failed");
   return column.tags.length > 0 && chip(column.tags[0]);
 }

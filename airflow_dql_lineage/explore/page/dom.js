@@ -44,5 +44,5 @@ const titles = (name, detail) =>
 /** The icon and two lines that stand for a table or column in a list. */
 function summary({ table, name }) {
   if (name === undefined) return [icon(table.kind), titles(table.label, table.caption)];
-  return [icon(table.kind, "column"), titles(name, table.label)];
+  return [icon(table.kind, "column"), titles(name, `${table.label} · ${table.kind}`)];
 }

@@ -8,7 +8,13 @@ function loadTables(tables) {
   for (const [id, table] of tables.entries()) {
     table.id = id;
     table.whole = { table };
-    table.columns = table.columns.map(([name, type, description, tags = []]) => ({ table, name, type, description, tags }));
+    table.columns = table.columns.map(([name, type, description, tags = []]) => ({
+      table,
+      name,
+      type,
+      description,
+      tags,
+    }));
     table.untraced = table.untraced.map((place) => table.columns[place]);
     table.upstream = table.links;
     table.downstream = [];
@@ -25,7 +31,8 @@ function loadTables(tables) {
 }
 
 function troubleOf({ run, checks }) {
-  if (run && run.state !== "succeeded") return { state: run.state, text: `run ${run.state}`.replace("run running", "running") };
+  if (run && run.state !== "succeeded")
+    return { state: run.state, text: `run ${run.state}`.replace("run running", "running") };
   for (const state of ["failed", "warned"]) {
     const number = checks.filter((check) => check.outcome === state).length;
     if (number) return { state, text: `${counted(number, "test")} ${state}` };
@@ -35,7 +42,9 @@ function troubleOf({ run, checks }) {
 
 function captionOf({ kind, materialized, name }) {
   const isInSchema = ["table", "source", "seed", "model", "snapshot"].includes(kind);
-  return [kind === "model" ? materialized ?? kind : kind, isInSchema && name.split(".").at(-2)].filter(Boolean).join(" · ");
+  return [kind === "model" ? (materialized ?? kind) : kind, isInSchema && name.split(".").at(-2)]
+    .filter(Boolean)
+    .join(" · ");
 }
 
 const isColumn = (node) => node.name !== undefined;

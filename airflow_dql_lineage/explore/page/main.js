@@ -3,9 +3,10 @@
 // A project of more tables than this is shown a neighbourhood at a time.
 const WHOLE_GRAPH_LIMIT = 60;
 const NEIGHBOURHOOD = { tables: 18, fanOut: 6 };
-const COLUMN_PATH = { tables: 24, fanOut: 8 };
+const COLUMN_PATH = { tables: 16, fanOut: 5 };
 const TABLES_ADDED = 12;
-const READABLE_SCALE = 0.62;
+// Below this scale, the view closes in on the lit path.
+const WHOLE_GRAPH_SCALE = 0.66;
 const ZOOM_STEP = 1.25;
 const PAN_STEP = 80;
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
@@ -14,7 +15,7 @@ const tables = loadTables(JSON.parse(byId("data").textContent));
 const isLarge = tables.length > WHOLE_GRAPH_LIMIT;
 const view = { selected: null, path: null, centre: null, shown: new Set(tables), opened: new Set() };
 const viewport = new Viewport(byId("viewport"), byId("world"));
-const canvas = new Canvas({ toggle, open, extend, select: (node) => change(node, () => select(node === view.selected ? node.table.whole : node)) });
+const canvas = new Canvas({ toggle, open, extend, select: pick });
 const panel = new Panel(tables, goTo);
 new Search(tables, goTo);
 
@@ -33,7 +34,9 @@ function select(node) {
 /** What has failed, or else a table in the thick of things. */
 function startingPoint() {
   const weight = ({ trouble, upstream, downstream }) =>
-    (trouble?.state === "failed" ? 1000 : 0) + Math.min(upstream.length, 4) * Math.min(downstream.length, 5) + Math.sign(upstream.length + downstream.length);
+    (trouble?.state === "failed" ? 1000 : 0) +
+    Math.min(upstream.length, 4) * Math.min(downstream.length, 5) +
+    Math.sign(upstream.length + downstream.length);
   return tables.reduce((best, table) => (weight(table) > weight(best) ? table : best));
 }
 
@@ -48,7 +51,8 @@ function draw() {
 
 function whatIsShown() {
   const { path, shown, centre } = view;
-  if (!path) return `${shown.size} of ${counted(tables.length, "dataset")}, around ${centre.label}. Search to go anywhere else.`;
+  if (!path)
+    return `${shown.size} of ${counted(tables.length, "dataset")}, around ${centre.label}. Search to go anywhere else.`;
   const onShow = [...path.tables.keys()].filter((table) => shown.has(table)).length;
   if (onShow === path.tables.size) return `The whole path: ${counted(onShow, "dataset")}.`;
   return `The nearest ${onShow} of ${counted(path.tables.size, "dataset")} on this path. A + shows more.`;
@@ -78,13 +82,20 @@ function toggle(table) {
   });
 }
 
+function pick(column) {
+  change(column, () => select(column === view.selected ? column.table.whole : column));
+  viewport.bringIn(litBoxes());
+}
+
 function open(table) {
   change(canvas.places.get(table).columns[0], () => view.opened.add(table));
 }
 
 function extend(table, direction) {
   const isOnPath = (one) => Number(view.path?.tables.has(one) ?? false);
-  const hidden = neighbours(table, direction).filter((one) => !view.shown.has(one)).sort((a, b) => isOnPath(b) - isOnPath(a));
+  const hidden = neighbours(table, direction)
+    .filter((one) => !view.shown.has(one))
+    .sort((a, b) => isOnPath(b) - isOnPath(a));
   change(table.whole, () => hidden.slice(0, TABLES_ADDED).forEach((one) => view.shown.add(one)));
 }
 
@@ -93,9 +104,9 @@ function show(node) {
   if (!node) view.centre = null;
   select(node);
   draw();
-  const boxes = [...canvas.places].filter(([table]) => view.path?.tables.has(table) ?? true).map(([, place]) => place);
   const focus = canvas.places.get(node?.table ?? view.centre);
-  viewport.fit(boxes, focus && READABLE_SCALE, focus);
+  fitAll();
+  if (focus && viewport.scale < WHOLE_GRAPH_SCALE) viewport.fit(litBoxes(), focus);
   if (node) viewport.reveal(canvas.buttonOf(node));
 }
 
@@ -105,6 +116,8 @@ function goTo(node) {
   writeUrl();
 }
 
+const litBoxes = () =>
+  [...canvas.places].filter(([table]) => view.path?.tables.has(table) ?? true).map(([, place]) => place);
 const fitAll = () => viewport.fit([...canvas.places.values()]);
 
 function writeUrl() {
@@ -112,7 +125,8 @@ function writeUrl() {
   if (view.selected) {
     const { table, name } = view.selected;
     parameters.set("table", table.name);
-    if (tables.some((other) => other !== table && other.name === table.name)) parameters.set("namespace", table.namespace);
+    if (tables.some((other) => other !== table && other.name === table.name))
+      parameters.set("namespace", table.namespace);
     if (isColumn(view.selected)) parameters.set("column", name);
   }
   if (byId("keys").checked) parameters.set("keys", "1");
@@ -142,9 +156,16 @@ function moveFocus(right, down) {
   const table = tables[card.dataset.table];
   const direction = right > 0 ? "downstream" : "upstream";
   const column = table.columns.find((one) => one.name === document.activeElement.dataset.column);
-  const onPath = column && view.path?.nodes.has(column) ? edgesAt(column, direction).map((edge) => edge[direction]) : [];
-  const candidates = [...onPath.filter((node) => view.path.nodes.has(node)), ...neighbours(table, direction).map((one) => one.whole)];
-  candidates.map((node) => canvas.buttonOf(node)).find(Boolean)?.focus({ preventScroll: true });
+  const onPath =
+    column && view.path?.nodes.has(column) ? edgesAt(column, direction).map((edge) => edge[direction]) : [];
+  const candidates = [
+    ...onPath.filter((node) => view.path.nodes.has(node)),
+    ...neighbours(table, direction).map((one) => one.whole),
+  ];
+  candidates
+    .map((node) => canvas.buttonOf(node))
+    .find(Boolean)
+    ?.focus({ preventScroll: true });
 }
 
 function onKey(event) {
@@ -173,6 +194,8 @@ byId("theme").addEventListener("click", switchTheme);
 byId("zoom-in").addEventListener("click", () => viewport.zoom(ZOOM_STEP));
 byId("zoom-out").addEventListener("click", () => viewport.zoom(1 / ZOOM_STEP));
 byId("zoom-fit").addEventListener("click", fitAll);
-byId("keys").addEventListener("change", () => (view.selected ? change(view.selected, () => select(view.selected)) : writeUrl()));
+byId("keys").addEventListener("change", () =>
+  view.selected ? change(view.selected, () => select(view.selected)) : writeUrl(),
+);
 readUrl();
 if (isLarge && !view.selected) byId("search").focus();

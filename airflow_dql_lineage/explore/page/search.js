@@ -19,10 +19,16 @@ class Search {
 
   /** Every word must occur. Exact names come first, then beginnings, then tables before columns. */
   #find(query) {
-    this.#index ??= this.tables.flatMap((table) => [
-      [table.whole, table.label, [table.name, table.dbtId, table.kind, ...table.tags, ...table.owners].join(" ")],
-      ...table.columns.map((column) => [column, column.name, `${table.name}.${column.name} ${column.tags.join(" ")}`]),
-    ]).map(([node, name, text]) => ({ node, name: name.toLowerCase(), text: text.toLowerCase() }));
+    this.#index ??= this.tables
+      .flatMap((table) => [
+        [table.whole, table.label, [table.name, table.dbtId, table.kind, ...table.tags, ...table.owners].join(" ")],
+        ...table.columns.map((column) => [
+          column,
+          column.name,
+          `${table.name}.${column.name} ${column.tags.join(" ")}`,
+        ]),
+      ])
+      .map(([node, name, text]) => ({ node, name: name.toLowerCase(), text: text.toLowerCase() }));
     const words = query.toLowerCase().split(/\s+/);
     const last = words.at(-1).split(".").at(-1);
     const ranks = Array.from({ length: 8 }, () => []);
@@ -41,9 +47,12 @@ class Search {
     const found = query ? this.#find(query) : [];
     this.#results = found.slice(0, RESULTS_SHOWN);
     const options = this.#results.map((node, place) =>
-      element("li", { role: "option", id: `result-${place}`, click: () => this.#choose(node) }, summary(node)));
+      element("li", { role: "option", id: `result-${place}`, click: () => this.#choose(node) }, summary(node)),
+    );
     const rest = found.length - options.length;
-    const note = rest ? `${rest.toLocaleString("en")} more. Add a word to narrow it down.` : !found.length && "Nothing has that name.";
+    const note = rest
+      ? `${rest.toLocaleString("en")} more. Add a word to narrow it down.`
+      : !found.length && "Nothing has that name.";
     this.list.replaceChildren(...options, note ? element("li.detail", { role: "presentation" }, note) : "");
     this.#setOpen(Boolean(query));
     this.#activate(0);

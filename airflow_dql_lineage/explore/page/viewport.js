@@ -1,7 +1,8 @@
 // Pan and zoom, by mouse, trackpad, touch and keys.
 
 const [MIN_SCALE, MAX_SCALE, FIT_SCALE] = [0.1, 2.5, 1.15];
-const MARGIN = { x: 44, y: 60 };
+const [READABLE_SCALE, COMFORTABLE_SCALE] = [0.58, 0.85];
+const MARGIN = { x: 32, y: 60 };
 const DRAG_THRESHOLD = 4;
 
 class Viewport {
@@ -37,33 +38,58 @@ class Viewport {
     this.pan((x - this.x) * change, (y - this.y) * change);
   }
 
-  /** Shows all the boxes or, if that would take less than `minScale`, as much as it can around `focus`. */
-  fit(boxes, minScale = MIN_SCALE, focus = null) {
+  /** Shows all the boxes or, if they could not be read then, what is around `focus`. */
+  fit(boxes, focus = null) {
     if (!boxes.length) return;
-    const axes = [["x", "width", this.frame.clientWidth], ["y", "height", this.frame.clientHeight]].map(([axis, size, room]) => ({
-      axis,
-      room,
-      from: Math.min(...boxes.map((box) => box[axis])),
-      to: Math.max(...boxes.map((box) => box[axis] + box[size])),
-      middle: focus && focus[axis] + focus[size] / 2,
-    }));
+    const axes = this.#extents(boxes);
     const scales = axes.map(({ axis, room, from, to }) => (room - 2 * MARGIN[axis]) / (to - from));
-    this.scale = Math.max(minScale, Math.min(FIT_SCALE, ...scales));
-    for (const { axis, room, from, to, middle } of axes) {
+    const scale = Math.min(FIT_SCALE, ...scales);
+    this.scale = focus && scale < READABLE_SCALE ? COMFORTABLE_SCALE : Math.max(MIN_SCALE, scale);
+    for (const { axis, size, room, from, to } of axes) {
       const half = (room / 2 - MARGIN[axis]) / this.scale;
-      const fits = !focus || to - from <= 2 * half;
-      const centre = fits ? (from + to) / 2 : Math.min(Math.max(middle, from + half), to - half);
+      const fits = !focus || to - from <= 2 * half + 1;
+      const centre = fits ? (from + to) / 2 : Math.min(Math.max(focus[axis] + focus[size] / 2, from + half), to - half);
       this[axis] = room / 2 - centre * this.scale;
     }
     this.pan(0, 0);
+  }
+
+  /** Glides just far enough for all the boxes to be seen, along each axis on which they can be. */
+  bringIn(boxes) {
+    const before = this.world.style.transform;
+    const shifts = this.#extents(boxes).map(({ axis, room, from, to }) => {
+      const [start, end] = [from, to].map((edge) => this[axis] + edge * this.scale);
+      const [first, last] = [MARGIN[axis], room - MARGIN[axis]];
+      return end - start > last - first ? 0 : Math.max(0, first - start) + Math.min(0, last - end);
+    });
+    this.pan(...shifts);
+    if (!shifts.some(Boolean) || matchMedia("(prefers-reduced-motion)").matches) return;
+    this.world.animate({ transform: [before, this.world.style.transform] }, { duration: 250, easing: "ease-out" });
   }
 
   /** Pans just far enough for an element to be seen. */
   reveal(node) {
     const [inner, outer] = [node.getBoundingClientRect(), this.frame.getBoundingClientRect()];
     const shift = (from, to, margin) =>
-      inner[from] < outer[from] ? outer[from] + margin - inner[from] : inner[to] > outer[to] ? outer[to] - margin - inner[to] : 0;
+      inner[from] < outer[from]
+        ? outer[from] + margin - inner[from]
+        : inner[to] > outer[to]
+          ? outer[to] - margin - inner[to]
+          : 0;
     this.pan(shift("left", "right", MARGIN.x), shift("top", "bottom", MARGIN.y));
+  }
+
+  #extents(boxes) {
+    return [
+      ["x", "width", this.frame.clientWidth],
+      ["y", "height", this.frame.clientHeight],
+    ].map(([axis, size, room]) => ({
+      axis,
+      size,
+      room,
+      from: Math.min(...boxes.map((box) => box[axis])),
+      to: Math.max(...boxes.map((box) => box[axis] + box[size])),
+    }));
   }
 
   #zoomAt(factor, { clientX, clientY }) {
