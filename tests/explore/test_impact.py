@@ -1,7 +1,10 @@
 import json
 
+import click
 import pytest
 
+from airflow_dql_lineage.cli.sources import read_graph
+from airflow_dql_lineage.cli.tree import origins_tree
 from tests.explore.made import cli, dataset, event, exposure, impact, model, write
 from tests.support.projects import CYCLE_HIRE
 
@@ -144,3 +147,9 @@ def test_direct_results_are_the_closure_of_the_truth(cycle_hire, upstream):
 def test_a_model_goes_by_its_dbt_name_too(cycle_hire):
     for name in ("rider_lifetime_value", "rider_value", "model.cycle_hire.rider_lifetime_value"):
         assert impact(cycle_hire.events, "--of", name)["exposure.cycle_hire.revenue_dashboard"]["owners"] == ["Finance"]
+
+
+def test_the_demo_tree_shows_each_table_in_full_once(tmp_path):
+    events = [event("b", ["a"], ["b"]), event("c", ["b"], ["c"]), event("d", ["b", "c"], ["d"])]
+    lines = map(click.unstyle, origins_tree(read_graph([write(tmp_path / "e.jsonl", events)])))
+    assert list(lines) == ["d", "├── b", "│   └── a", "└── c", "    └── b (see above)"]
