@@ -9,6 +9,7 @@ from typing import Any
 from openlineage.client.facet_v2 import schema_dataset
 
 from airflow_dql_lineage.lineage.identity import (
+    UNKNOWN_TYPE,
     Dataset,
     DatasetNameError,
     Fields,
@@ -65,7 +66,7 @@ def _checked(dataset: Dataset) -> Dataset:
         raise DatasetNameError("A dataset's namespace and name must be text, and its name not empty.")
     check_identity(dataset.namespace, dataset.name)
     columns = [
-        schema_dataset.SchemaDatasetFacetFields(str(name), None if kind is None else str(kind), fields=None)
+        schema_dataset.SchemaDatasetFacetFields(str(name), UNKNOWN_TYPE if kind is None else str(kind), fields=None)
         for name, kind in _pairs(dataset.fields)
     ]
     schema = {"schema": schema_dataset.SchemaDatasetFacet(columns, producer=PRODUCER)} if columns else {}

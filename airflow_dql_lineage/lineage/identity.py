@@ -14,6 +14,8 @@ from airflow_dql_lineage.errors import DqlLineageError
 
 Fields = Iterable[str | tuple[str, str | None]] | Mapping[str, str | None]
 
+# Marquez takes a column without a type for a new one in each event, and then cannot show its lineage.
+UNKNOWN_TYPE = "UNKNOWN"
 OBJECT_STORES = {"s3a": "s3", "s3n": "s3", "gcs": "gs"}
 # A password may hold a slash that nobody has escaped.
 _URL = re.compile(r"\b(?P<scheme>\w+)://(?P<user>[^/@]*@|[^/@:]*:(?!\d+/)[^@]*@)?")
