@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from airflow_dql_lineage.airflow import settings
-from airflow_dql_lineage.airflow.operators import DbtOperator
+from airflow_dql_lineage.airflow.operators import DbtOperator, locate
 from airflow_dql_lineage.airflow.task_lineage import switched_off
 
 if TYPE_CHECKING:
@@ -41,6 +41,7 @@ class DqlSnapshotOperator(DbtOperator):
     ui_color = "#d9e8ff"
 
     dbt_command = ("parse",)
+    can_build = False
 
     def __init__(
         self,
@@ -68,7 +69,8 @@ class DqlSnapshotOperator(DbtOperator):
         from airflow_dql_lineage.dql.snapshot import DqlProject, Snapshot
 
         parent = AirflowTask(self, context["ti"]).parent
-        project = DqlProject.read(self._locate(self.manifest), self._locate(self.datalex) if self.datalex else None)
+        dag = self.get_dag()
+        project = DqlProject.read(locate(self.manifest, dag), locate(self.datalex, dag) if self.datalex else None)
 
         def take(dbt: DbtProject | None) -> Snapshot:
             return Snapshot(project, self.namespace or parent.run.namespace, self.block_statuses, dbt)
@@ -91,6 +93,7 @@ class DqlSnapshotOperator(DbtOperator):
         return bool(policy.emit and policy.extract_operator_metadata)
 
     def _with_dbt_project(self, take: Callable[[DbtProject], Snapshot]) -> Snapshot:
+        from airflow_dql_lineage.airflow.connections import with_connection
         from airflow_dql_lineage.dbt.runner import DbtRunner
         from airflow_dql_lineage.dql.dbt_project import DbtParse
         from airflow_dql_lineage.lineage.identity import Renames
@@ -98,9 +101,10 @@ class DqlSnapshotOperator(DbtOperator):
         given = self._invocation()
         parse = DbtParse(given.project_dir, given.cache_dir, Renames(settings.dataset_names()), take)
         # Through default_args, a selection and flags may come along that `dbt parse` would refuse.
-        invocation = replace(given, command=self.dbt_command, flags=parse.flags, artifacts_dir=None)
-        self._runner = DbtRunner(invocation, lambda line: self.log.info("%s", line))
-        try:
-            return parse.run(self._runner.run)
-        finally:
-            self._runner = None
+        parsing = replace(given, command=self.dbt_command, flags=parse.flags, artifacts_dir=None)
+        with with_connection(parsing) as invocation:
+            self._runner = DbtRunner(invocation, lambda line: self.log.info("%s", line))
+            try:
+                return parse.run(self._runner.run)
+            finally:
+                self._runner = None

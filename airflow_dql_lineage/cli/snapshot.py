@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from airflow_dql_lineage.cli.emit import FOLDER
+from airflow_dql_lineage.errors import DqlLineageError
 
 if TYPE_CHECKING:
     from airflow_dql_lineage.cli.dbt_project import DbtProject as ProjectOnDisk
@@ -72,6 +73,7 @@ def snapshot(
     """Send the lineage of a DQL project, from the dql-manifest.json that `dql compile` wrote."""
     from airflow_dql_lineage.cli import destination
     from airflow_dql_lineage.cli.dbt_project import DbtProject as ProjectOnDisk
+    from airflow_dql_lineage.delivery.emitter_client import find_client
     from airflow_dql_lineage.delivery.surroundings import parent_in_environment
     from airflow_dql_lineage.dql.snapshot import DqlProject, Snapshot
     from airflow_dql_lineage.lineage.identity import Renames
@@ -79,11 +81,12 @@ def snapshot(
     if not dbt_project and (variables or any(project_options.values())):
         raise click.UsageError("The options about dbt and its warehouse need --dbt-project.")
     project = DqlProject.read(manifest, datalex)
-    if out and out.exists() and any(file and out.samefile(file) for file in (manifest, datalex)):
+    if out and out.exists() and any(map(out.samefile, project.files)):
         raise click.BadParameter("it would overwrite a manifest", param_hint="--out")
     if out:
         sink = destination.event_file(out)
-    elif client := destination.configured_client():
+    # DQL's users set OPENLINEAGE_URL to the whole endpoint, which the client alone would misread.
+    elif destination.configured_client() and (client := find_client(None, None)):
         sink = destination.receiver(client)
     else:
         log.info("OpenLineage is switched off, so nothing is sent.")
@@ -112,6 +115,11 @@ def _with_dbt_project(
         return take(
             DbtProject.from_artifacts(project.folder, project.artifacts_dir, project.dataset_namespace, project.renames)
         )
-    invocation = project._parse_command({"vars": variables})
-    parse = DbtParse(project.folder, invocation.cache_dir, project.renames, take)
-    return parse.run(DbtRunner(replace(invocation, flags=parse.flags), log.debug).run)
+    try:
+        invocation = project._parse_command({"vars": variables})
+        parse = DbtParse(project.folder, invocation.cache_dir, project.renames, take)
+        return parse.run(DbtRunner(replace(invocation, flags=parse.flags), log.debug).run)
+    except DqlLineageError as error:
+        raise type(error)(
+            f"{error}\n`dql-lineage -v` shows dbt's log. With a target folder, --dataset-namespace needs no dbt."
+        ) from None

@@ -40,7 +40,9 @@ class Blocks:
             _entry(block, names, statuses, namespace)
             for block in (*sorted(manifest.blocks.values(), key=_claim), *sorted(shadowed, key=_claim))
         ]
-        self.by_name = {entry.block.name: entry for entry in reversed(self.entries)}
+        # DQL looks a reference up by the key, which it sets to the name.
+        by_block = {id(entry.block): entry for entry in self.entries}
+        self.by_name = {key: by_block[id(block)] for key, block in manifest.blocks.items()}
         self.by_path = {entry.block.file_path: entry for entry in reversed(self.entries)}
 
     def steps(self, queries: Queries, contracts: ContractNodes) -> Iterator[Step]:

@@ -59,4 +59,5 @@ class ContractNodes:
         if is_dbt and (nodes := self._tables.by_reference(binding.ref, source=binding.kind == "dbt_source")):
             return nodes
         written = parse_table_name(binding.ref, self._tables.dialects[0])
-        return self._tables.by_name(written) if written and binding.kind != "external" else []
+        nodes = self._tables.by_name(written) if written and binding.kind != "external" else []
+        return nodes or (self._tables.not_imported(binding.ref) if binding.kind == "dbt_model" else [])

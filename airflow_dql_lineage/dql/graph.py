@@ -39,7 +39,9 @@ class Node:
 
     def spelling(self, column: str) -> str:
         """The name of a column that a query uses, which is known from then on."""
-        return column if self.has_all_columns else self.columns.setdefault(column.lower(), Column(column)).name
+        if self.has_all_columns or self.is_physical:
+            return column
+        return self.columns.setdefault(column.lower(), Column(column)).name
 
     def facets(self) -> dict[str, Any]:
         if self.is_physical:

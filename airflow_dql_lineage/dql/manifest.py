@@ -10,7 +10,7 @@ from msgspec import Struct, field
 from airflow_dql_lineage.dql.files import ManifestError, ManifestSource, convert, read_json
 
 FILE_NAME = "dql-manifest.json"
-VERSIONS = ("2", "3")
+VERSIONS = (2, 3, "2", "3")
 
 
 class Part(Struct, rename="camel", kw_only=True):
@@ -146,8 +146,8 @@ def read_manifest(source: ManifestSource) -> DqlManifest:
     label, content = read_json(source, FILE_NAME, "dql compile")
     if "manifestVersion" not in content or "blocks" not in content:
         raise ManifestError(f"{label} is not a DQL manifest: {_what_it_is(content)}. `dql compile` writes {FILE_NAME}.")
-    if (version := str(content["manifestVersion"])) not in VERSIONS:
-        raise ManifestError(f"{label} has the unknown manifest version {version[:20]}. We read versions 2 and 3.")
+    if (version := content["manifestVersion"]) not in VERSIONS:
+        raise ManifestError(f"{label} has the unknown manifest version {version!s:.20}. We read versions 2 and 3.")
     return convert(label, content, DqlManifest)
 
 

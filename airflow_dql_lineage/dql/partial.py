@@ -14,7 +14,7 @@ from airflow_dql_lineage.sql import Column, Query, TableName
 _DATE_PARTS = {"year", "quarter", "month", "week", "day", "hour", "minute", "second"}
 
 
-def columns_in_use(query: Query, meanings: Mapping[TableName, Node]) -> dict[TableName, list[Column]]:
+def columns_in_use(query: Query, meanings: Mapping[TableName, Node]) -> dict[TableName, tuple[Column, ...]]:
     """A column counts only if a single table can have it, or if a single one of them documents it."""
     statement = query.statements[-1]
     if any(map(_takes_star_by_position, statement.find_all(exp.Select))):
@@ -28,7 +28,7 @@ def columns_in_use(query: Query, meanings: Mapping[TableName, Node]) -> dict[Tab
                 used[table].setdefault(query.rules.key(name), Column(name, known.type if known else None))
     except (SqlglotError, RecursionError):
         return {}
-    return {table: list(columns.values()) for table, columns in used.items()}
+    return {table: tuple(columns.values()) for table, columns in used.items()}
 
 
 def _takes_star_by_position(select: exp.Select) -> bool:

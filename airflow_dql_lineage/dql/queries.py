@@ -3,7 +3,8 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import PurePosixPath
 
 from sqlglot import exp
 
@@ -11,7 +12,7 @@ from airflow_dql_lineage.dql.graph import Node, Step
 from airflow_dql_lineage.dql.partial import columns_in_use
 from airflow_dql_lineage.dql.semantics import Semantics
 from airflow_dql_lineage.dql.tables import Tables
-from airflow_dql_lineage.dql.templates import SEMANTIC_MARK, Reference, Template, read_template
+from airflow_dql_lineage.dql.templates import SEMANTIC_MARK, TABLE_MARK, Reference, Template, read_template
 from airflow_dql_lineage.lineage.columns import ColumnLineage, InputColumn
 from airflow_dql_lineage.lineage.described import input_columns
 from airflow_dql_lineage.lineage.identity import Dataset
@@ -28,6 +29,7 @@ from airflow_dql_lineage.sql import (
     parse_table_name,
     trace_columns,
 )
+from airflow_dql_lineage.sql.tables import file_paths
 
 UNKNOWN_COLUMNS = "*"
 
@@ -58,7 +60,7 @@ class Queries:
                 query = parse_query(template.sql, dialect)
                 if template.semantics:
                     query = parse_query(self._with_semantics(query, template), dialect)
-                return Parsed(template, query)
+                return _with_files_as_tables(query, template) if query.files else Parsed(template, query)
             except SqlError as error:
                 errors.append(str(error))
         return Parsed(template, None, errors[0], claimed)
@@ -149,22 +151,21 @@ class Queries:
 
     def _referred(self, reference: Reference, step: Step) -> list[Node]:
         """DQL's `ref` prefers a block, and dbt's a model."""
-        kind, name = reference.kind, reference.name
-        block = [self._blocks[name]] if name in self._blocks and kind in ("ref", "dbt_ref", "@block") else []
-        if block and kind != "dbt_ref":
-            return block
-        source = kind == "dbt_source"
-        model = (
-            []
-            if kind == "@block"
-            else self._tables.by_reference(name, reference.within, reference.version, source=source)
-        )
-        if model or block:
-            return model or block
-        if kind == "@table" and (written := parse_table_name(name, self._tables.dialects[0])):
-            return self._named(written, step)
-        step.problems.append(f"the reference to {name} is unresolved")
-        return []
+        kind, name, tables = reference.kind, reference.name, self._tables
+        if kind == "file":
+            return [tables.file(name)]
+        block = self._blocks.get(name) if kind in ("ref", "dbt_ref", "@block") else None
+        nodes = [block] if block and block is not step.output else []
+        source = reference.within if kind == "dbt_source" else ""
+        if kind != "@block" and not (nodes and kind == "ref"):
+            nodes = tables.by_reference(name, reference.within, reference.version, source=bool(source)) or nodes
+        if not nodes and kind.startswith("dbt_"):
+            nodes = tables.not_imported(name, source)
+        if not nodes and kind == "@table" and (written := parse_table_name(name, tables.dialects[0])):
+            nodes = self._named(written, step)
+        if not nodes:
+            step.problems.append(f"the reference to {name} is unresolved")
+        return nodes
 
     def _with_semantics(self, query: Query, template: Template) -> str:
         """As in DQL, a reference stands for its expression, and in the select list for its name too."""
@@ -183,18 +184,31 @@ class Queries:
         return re.sub(rf"{SEMANTIC_MARK}\d+_", expand, statement.sql(query.rules.grammar))
 
 
+def _with_files_as_tables(query: Query, template: Template) -> Parsed:
+    """Only a table's columns are traced. Several files that are read as one stay as they are."""
+    statements, tables = [statement.copy() for statement in query.statements], dict(template.tables)
+    for item in [item for statement in statements for item in statement.find_all(exp.Table)]:
+        if len(paths := file_paths(item, query.rules)) == 1:
+            mark = f"{TABLE_MARK}file_{len(tables)}"
+            tables[mark] = Reference("file", paths[0])
+            item.set("this", exp.to_identifier(re.sub(r"\W", "_", PurePosixPath(paths[0]).stem), quoted=True))
+            item.set("db", exp.to_identifier(mark))
+    sql = ";".join(statement.sql(query.rules.grammar) for statement in statements)
+    return Parsed(replace(template, tables=tables), parse_query(sql, query.rules.name))
+
+
 def _marked(written: TableName, template: Template) -> Reference | None:
     return template.tables.get(str(written.schema).lower())
 
 
 def _trace(query: Query, meanings: Mapping[TableName, Node]) -> Traced:
     schemas = {name: tuple(node.columns.values()) for name, node in meanings.items() if node.has_all_columns}
-    trace, columns = trace_columns(query, schemas), infer_columns(query, schemas)
+    trace = trace_columns(query, schemas)
     names = [name for name in (*trace.columns, *trace.untraced) if name != UNKNOWN_COLUMNS]
     if len(schemas) < len(meanings):
-        fuller = {**columns_in_use(query, meanings), **schemas}
-        trace = _completed(trace, trace_columns(query, fuller))
-        columns = columns and infer_columns(query, fuller)
+        schemas = columns_in_use(query, meanings) | schemas
+        trace = _completed(trace, trace_columns(query, schemas))
+    columns = None if UNKNOWN_COLUMNS in trace.untraced else infer_columns(query, schemas)
 
     def locate(origin: Origin) -> tuple[Dataset, str]:
         node = meanings[origin.table]

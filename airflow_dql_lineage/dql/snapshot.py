@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache
+from pathlib import Path
 from typing import Any, Self
 
 from openlineage.client.event_v2 import InputDataset, Job, OutputDataset, RunEvent
@@ -37,6 +38,7 @@ PROBLEMS_LOGGED = 200
 class DqlProject:
     manifest: manifest_file.DqlManifest
     contracts: datalex_file.Contracts | None
+    files: list[Path]
 
     @classmethod
     def read(cls, manifest: ManifestSource, datalex: ManifestSource | None = None) -> Self:
@@ -44,7 +46,10 @@ class DqlProject:
         content, file = manifest_file.read_manifest(manifest), locate(manifest, manifest_file.FILE_NAME)
         if datalex is None and file and (beside := file.with_name(datalex_file.FILE_NAME)).is_file():
             datalex = beside
-        return cls(content, None if datalex is None else datalex_file.read_contracts(datalex))
+        if datalex is None:
+            return cls(content, None, [file] if file else [])
+        files = filter(None, (file, locate(datalex, datalex_file.FILE_NAME)))
+        return cls(content, datalex_file.read_contracts(datalex), list(files))
 
 
 class Snapshot:

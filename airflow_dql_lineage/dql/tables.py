@@ -65,6 +65,10 @@ class Tables(ABC):
         unique_id = self._referred(name, within, version, source)
         return self._of_dbt(unique_id) if unique_id else []
 
+    def not_imported(self, name: str, source: str = "") -> list[Node]:
+        """What is surely dbt's, though `by_reference` does not know it."""
+        return []
+
     def file(self, location: str) -> Node:
         dataset = file_dataset(location, self._root)
         return self._others.setdefault(dataset, Node(dataset, is_physical=True))
@@ -134,6 +138,9 @@ class LogicalTables(Tables):
 
     def prepare(self, names: Iterable[TableName], references: Iterable[tuple[str, str, str, bool]]) -> None:
         """There is no warehouse to ask."""
+
+    def not_imported(self, name: str, source: str = "") -> list[Node]:
+        return self._of_dbt(f"source..{source}.{name}" if source else f"model..{name}")
 
     def steps(self) -> Iterator[Step]:
         for model in self._models:

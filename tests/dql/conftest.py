@@ -1,0 +1,3 @@
+from tests.steps.conftest import own_environment, receiver
+
+__all__ = ["own_environment", "receiver"]
