@@ -102,6 +102,8 @@ class Reporter:
         with self._guard():
             if self._lineage:
                 self._report(self._lineage.read(results))
+            elif "extractionError" not in self._own.run_facets:
+                raise DqlLineageError("the driver cannot read this dbt's manifest. Use dbt-core 1.8 to 1.11.")
 
     def ended(self) -> None:
         with self._guard():

@@ -104,4 +104,4 @@ def _lasting(facets: dict[str, Any] | None) -> dict[str, Any]:
 def parse_time(text: str) -> datetime:
     """dbt's times are UTC, with or without a mark."""
     time = datetime.fromisoformat(text)
-    return time if time.tzinfo else time.replace(tzinfo=UTC)
+    return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)

@@ -36,6 +36,7 @@ class DbtResult:
         self.lineage = InvocationLineage.of_plan(plan, self.project, describe, **self.options)
 
     def finished(self, results):
+        assert self.lineage, self.log
         self._add(self.lineage.read(results))
 
     def ended(self):

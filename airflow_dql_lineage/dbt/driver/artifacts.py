@@ -13,12 +13,11 @@ SECTIONS = ("nodes", "sources", "unit_tests", "functions", "metrics", "semantic_
 UNUSED_KEYS = ("raw_code", "compiled_code", "extra_ctes", "unrendered_config", "checksum", "given", "expect")
 
 
-def plan(adapter: Any, selected: list[str], with_manifest: bool) -> Json:
+def plan(config: Any, manifest: Any, selected: list[str], with_manifest: bool) -> Json:
     """What dbt is about to run, and where."""
     from dbt.version import __version__
     from dbt_common.invocation import get_invocation_id
 
-    config, manifest = adapter.config, adapter.get_macro_resolver()
     metadata = {
         "dbt_version": __version__,
         "invocation_id": get_invocation_id(),

@@ -12,6 +12,7 @@ import threading
 from contextlib import suppress
 from typing import IO, Any
 
+from . import warehouse
 from .session import Session
 
 # How long dbt may take to cancel its queries.
@@ -53,6 +54,8 @@ def _stop_when_input_closes(session: Session) -> None:
 
 def _exit_quickly() -> None:
     """Adapters close their files in exit handlers. Freeing dbt's objects after that only costs time."""
+    with suppress(Exception):
+        warehouse.close_database_file()
     atexit._run_exitfuncs()
     with suppress(OSError):
         sys.stdout.flush()

@@ -113,7 +113,7 @@ class Session:
                 adapter = warehouse.current_adapter()
                 adapter.cleanup_connections = self._between_lookups(adapter.cleanup_connections)
                 selected = [node.unique_id for node in task._flattened_nodes]
-                self._make_plan([*selected, *getattr(task, "selected_unit_tests", ())])
+                self._make_plan(task.manifest, [*selected, *getattr(task, "selected_unit_tests", ())])
             return execute_nodes(task)
 
         def call_runner_and_report(task: Any, runner: Any) -> Any:
@@ -139,9 +139,11 @@ class Session:
 
         return close_when_idle
 
-    def _make_plan(self, selected: Iterable[str]) -> None:
+    def _make_plan(self, manifest: Any, selected: Iterable[str]) -> None:
         self._context = contextvars.copy_context()
-        self._plan = artifacts.plan(warehouse.current_adapter(), list(selected), self._request["lineage"])
+        self._plan = artifacts.plan(
+            warehouse.current_adapter().config, manifest, list(selected), self._request["lineage"]
+        )
         self._planned = True
         self._hurry.set()
 
@@ -164,7 +166,8 @@ class Session:
         results = getattr(response.result, "results", [])
         if not self._planned and warehouse.has_adapter():
             with best_effort("read dbt's manifest"):
-                self._make_plan(result.node.unique_id for result in results)
+                manifest = warehouse.current_adapter().get_macro_resolver()
+                self._make_plan(manifest, (result.node.unique_id for result in results))
         # Hooks, and the nodes that --fail-fast skips, show up only here.
         for result in results:
             with best_effort("read a node's result"):

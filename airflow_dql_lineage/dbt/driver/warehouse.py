@@ -49,6 +49,13 @@ def wait_for_database_file() -> None:
             time.sleep(0.25)
 
 
+def close_database_file() -> None:
+    """Older dbt-duckdb leaves this to the interpreter's shutdown, which we skip. The file would lack its log."""
+    for adapter in _adapters():
+        if adapter.type() == "duckdb" and adapter.connections._ENV:
+            adapter.connections._ENV.close()
+
+
 def _is_locked(adapter: Any) -> bool:
     file = _database_file(adapter)
     # Two processes that create the file at the same moment could leave it empty, which DuckDB refuses ever after.
