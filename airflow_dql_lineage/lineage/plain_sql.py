@@ -36,6 +36,7 @@ log = logging.getLogger(__name__)
 
 _PART = r"""(?:[\w$-]+|"(?:[^"]|"")+"|`[^`]+`|\[[^\]]+\])"""
 _TABLE_NAME = re.compile(rf"{_PART}(?:\.{_PART}){{0,2}}")
+_WORDS = re.compile(r"(?i)(?!(select|from|table|insert|delete|truncate|drop|create|copy|refresh|call|vacuum)\s)[\w -]+")
 _MOVES_ROWS = (
     exp.Query,
     exp.Pivot,
@@ -103,7 +104,7 @@ class _Reader:
         self._lineage: dict[Dataset, ColumnLineage] = {}
 
     def read(self, text: str, writes: bool) -> None:
-        if name := self._as_table(text):
+        if name := self._as_table(text, writes):
             self._add(self._found.outputs if writes else self._found.inputs, self._relation(name, to_write=writes))
             return
         script = self._parse(text)
@@ -120,13 +121,15 @@ class _Reader:
             self._found.problems.append("writes=True is given, but no table that the SQL writes is known")
 
     def _parse(self, sql: str) -> Query:
-        """The parser knows neither REPLACE nor, outside of Postgres, the drivers' `%s`."""
+        """The parser knows neither REPLACE nor `?1` nor, outside of Postgres, the drivers' `%s`."""
         sql = re.sub(r"(?im)(^|;)[ \t]*replace\s+into\b", r"\1insert into", sql)
-        if self._dialect not in ("postgres", "sqlite", "duckdb"):
+        if self._dialect in ("sqlite", "duckdb"):
+            sql = re.sub(r"\?\d+", "?", sql)
+        elif self._dialect != "postgres":
             sql = re.sub(r"(?<!%)%(\(\w+\))?s\b", "?", sql)
         return parse_query(sql, self._dialect)
 
-    def _as_table(self, text: str) -> TableName | None:
+    def _as_table(self, text: str, writes: bool) -> TableName | None:
         """pandas and SQLAlchemy take a name such as `Order Items` without quotes, so that is tried too."""
         literal = TableName(None, None, text)
         parsed = None
@@ -137,7 +140,8 @@ class _Reader:
             parsed = TableName(path[0] if len(path) == 2 else None, path[-1] if path else None, name)
         if parsed and (parsed == literal or self._database.find(parsed)):
             return parsed
-        return literal if len(text) < 256 and self._database.find(literal) else parsed
+        is_new = writes and not parsed and _WORDS.fullmatch(text)
+        return literal if is_new or (len(text) < 256 and self._database.find(literal)) else parsed
 
     def _stored(self, part: str) -> str:
         is_quoted = part[0] in '"`['
@@ -154,6 +158,10 @@ class _Reader:
         sources = {name: relation for name in read if (relation := self._relation(name, to_write=False))}
         targets = [self._target(name, query, sources) for name in written]
         own = [target.dataset for target in targets if target]
+        # In `with gone as (delete from t returning *) insert ...`, t is read too.
+        for cte in statement.find_all(exp.CTE):
+            if cte.this.args.get("returning") and (name := query.references.tables.get(id(cte.this.this))):
+                self._add(self._found.inputs, targets[written.index(name)])
         for source in [*sources.values(), *map(self._file, query.files)]:
             if source.dataset not in own:
                 self._add(self._found.inputs, source)

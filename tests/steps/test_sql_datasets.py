@@ -142,6 +142,8 @@ def test_a_temporary_table_hides_the_lasting_one(connection, caplog):
 
 
 def test_a_name_as_pandas_takes_it(connection):
+    assert short(sql_datasets("Order Items", connection, writes=True).outputs) == ["Order Items"]
+    assert short(sql_datasets("delete from orders", connection, writes=True).outputs) == ["orders"]
     connection.execute('create table "Order Items" (id integer)')
     assert [short(sql_datasets(name, connection).inputs) for name in ("Order Items", '"Order Items"')] == [
         ["Order Items"]
@@ -160,7 +162,7 @@ def test_sqlite_names_by_every_kind_of_connection(lite, tmp_path):
             f"sqlite:///{tmp_path}/shop.db",
             "sqlite:///file:shop.db?uri=true",
         ):
-            (orders,) = sql_datasets("select * from Main.ORDERS where id = :id", given).inputs
+            (orders,) = sql_datasets("select * from Main.ORDERS where id in (:id, ?2)", given).inputs
             assert orders == Dataset(f"sqlite:///{tmp_path}/shop.db", "orders")
             assert orders.fields[0] == ("id", "INTEGER")
     engine.dispose()
@@ -268,6 +270,11 @@ def test_postgres_keeps_an_open_transaction_and_sees_into_it(pg):
     pg.execute('create table "Pending" (id integer)')
     assert sql_datasets('copy "Pending" (id) from stdin', pg).outputs[0].fields == (("id", "integer"),)
     assert pg.execute('select count(*) from "Pending"').fetchone() == (0,)
+
+
+def test_rows_that_a_delete_returns_are_read(pg):
+    found = sql_datasets("with gone as (delete from customers returning id) insert into orders select * from gone", pg)
+    assert (short(found.inputs), sorted(short(found.outputs))) == (["customers"], ["customers", "orders"])
 
 
 def test_a_bare_name_that_two_schemas_could_get_is_left_out(pg):
