@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 RELATION_TYPES = ("model", "seed", "snapshot")
+XCOM_KEY = "dbt_assets"
 
 
 def dbt_asset(
@@ -61,8 +63,23 @@ def built_uris(outcome: Outcome, with_tables: bool) -> list[str]:
     return [*uris, *_table_uris(outcome.plan, built)] if with_tables else uris
 
 
-def update(context: Any, alias: AssetAlias, uris: Iterable[str]) -> None:
+def hold(task_instance: Any, uris: list[str]) -> None:
+    """Leave the Assets for the task that tests them, which may run on another machine."""
+    with _unless_xcom_is_broken():
+        task_instance.xcom_push(key=XCOM_KEY, value=uris)
+
+
+def held_by(task_instance: Any, task_id: str) -> list[str]:
+    uris = None
+    with _unless_xcom_is_broken():
+        uris = task_instance.xcom_pull(task_ids=task_id, key=XCOM_KEY)
+    return list(uris or ())
+
+
+def update(context: Any, alias: AssetAlias, uris: list[str]) -> None:
     """Airflow records the events only if the task succeeds."""
+    if uris and not AIRFLOW_V_3_0_PLUS:
+        _store_alias(alias.name)
     for uri in dict.fromkeys(uris):
         try:
             asset = Asset(uri)
@@ -82,6 +99,25 @@ class NoListener:
     def finished(self, results: object) -> None: ...
 
     def ended(self) -> None: ...
+
+
+def _store_alias(name: str) -> None:
+    """Airflow 2 fails a task whose alias is not in its database, as that of a mapped task never is."""
+    from airflow.models.dataset import DatasetAliasModel  # type: ignore[import-not-found]
+    from airflow.utils.session import create_session
+    from sqlalchemy.exc import IntegrityError
+
+    with suppress(IntegrityError), create_session() as session:
+        if not session.query(DatasetAliasModel).filter_by(name=name).first():
+            session.add(DatasetAliasModel(name=name))
+
+
+@contextmanager
+def _unless_xcom_is_broken() -> Iterator[None]:
+    try:
+        yield
+    except UnicodeError:
+        log.warning("No Asset is updated: `airflow dags test` has no XCom for a task whose id is not ASCII")
 
 
 def _node_uri(project: str, target: str, unique_id: str) -> str:

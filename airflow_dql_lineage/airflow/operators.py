@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 
 YES = ("true", "yes", "1")
 NO = ("false", "no", "0", "none", "")
-HELD_ASSETS = "dbt_assets"
 
 
 def locate(path: str | Path, dag: DAG | None) -> Path:
@@ -234,10 +233,10 @@ class DbtOperator(BaseOperator):
         task_instance = context["ti"]
         uris = assets.built_uris(outcome, self.emit_table_assets) if self.emit_datasets else []
         if self._holds_assets:
-            task_instance.xcom_push(key=HELD_ASSETS, value=uris)
+            assets.hold(task_instance, uris)
             return
         for builder in self._announces:
-            uris += task_instance.xcom_pull(task_ids=builder, key=HELD_ASSETS) or []
+            uris += assets.held_by(task_instance, builder)
         alias = self._alias()
         # A mapped task, or one that joined its DAG late, could not declare this one.
         if uris and alias not in self.outlets:

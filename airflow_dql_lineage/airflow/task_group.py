@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import timedelta
+from functools import cached_property
 from typing import Any
 
 from airflow.providers.common.compat.sdk import DAG, TaskGroup
@@ -52,7 +53,7 @@ class DbtTaskGroup(TaskGroup):
     :param operator_args: Arguments for every task. A node's `meta.cosmos.operator_kwargs` replaces them.
     :param on_warning_callback: Called by a task whose tests warn.
 
-    `tasks_map` has, by each node's unique id, its task or its own small group. Other arguments are TaskGroup's.
+    Other arguments are TaskGroup's.
     """
 
     def __init__(
@@ -71,7 +72,12 @@ class DbtTaskGroup(TaskGroup):
         arguments = _task_arguments(
             project_config, profile_config, execution_config, render_config, operator_args, on_warning_callback
         )
-        self.tasks_map = _add_tasks(self.dag, self, project_config, render_config or RenderConfig(), arguments)
+        self._ids = _add_tasks(self.dag, self, project_config, render_config or RenderConfig(), arguments)
+
+    @cached_property
+    def tasks_map(self) -> Json:
+        """By each node's unique id, its task or its own small group."""
+        return {unique_id: self.children[child_id] for unique_id, child_id in self._ids.items()}
 
 
 class DbtDag(DAG):
@@ -95,7 +101,12 @@ class DbtDag(DAG):
         arguments = _task_arguments(
             project_config, profile_config, execution_config, render_config, operator_args, on_warning_callback
         )
-        self.tasks_map = _add_tasks(self, self.task_group, project_config, render_config or RenderConfig(), arguments)
+        self._ids = _add_tasks(self, self.task_group, project_config, render_config or RenderConfig(), arguments)
+
+    @cached_property
+    def tasks_map(self) -> Json:
+        """Made on first use, since Airflow copies whatever a DAG holds."""
+        return {unique_id: self.task_group.children[child_id] for unique_id, child_id in self._ids.items()}
 
 
 def _task_arguments(
@@ -137,6 +148,7 @@ def _task_arguments(
 
 
 def _add_tasks(dag: DAG, parent: TaskGroup, project: ProjectConfig, render: RenderConfig, arguments: Json) -> Json:
+    """Returns the id of each node's child in `parent`."""
     with_defaults = {**dag.default_args, **parent.default_args, **arguments}
     if "project_dir" not in with_defaults:
         raise ConfigError("Missing project: give dbt_project_path to ProjectConfig or to ExecutionConfig.")
@@ -155,12 +167,13 @@ def _add_tasks(dag: DAG, parent: TaskGroup, project: ProjectConfig, render: Rend
                 group = tasks_map[step["unique_id"]]
             own = arguments | _node_arguments(step, render, with_defaults.get("profile_config"))
             task = _task(step, render, own, dag, group)
-            task.set_upstream([tasks[index] for index in step["upstream"]])
+            for index in step["upstream"]:
+                _link(tasks[index], task)
             for index in step["announces"]:
                 task.announce(tasks[index])
             tasks.append(task)
             tasks_map.setdefault(step["unique_id"] or step["name"], task)
-    return tasks_map
+    return {unique_id: child.node_id for unique_id, child in tasks_map.items()}
 
 
 def _task(step: Json, render: RenderConfig, arguments: Json, dag: DAG, group: TaskGroup) -> Any:
@@ -177,6 +190,12 @@ def _task(step: Json, render: RenderConfig, arguments: Json, dag: DAG, group: Ta
     task = OPERATORS[step["command"]](**arguments | selection | place)
     task.stand_for(step["unique_id"])
     return task
+
+
+def _link(upstream: Any, downstream: Any) -> None:
+    """What `>>` does, without hashing the DAG for each edge, which takes as long as the DAG has tasks."""
+    upstream.downstream_task_ids.add(downstream.task_id)
+    downstream.upstream_task_ids.add(upstream.task_id)
 
 
 def _node_arguments(step: Json, render: RenderConfig, profile: ProfileConfig | None) -> Json:

@@ -149,7 +149,9 @@ def stand_in_target(adapter: str, profile_args: Mapping[str, Any]) -> Fields:
     if adapter not in WAREHOUSES:
         raise DbtProfileError(f"Unsupported type in profile_args: {adapter}. Use one of {', '.join(WAREHOUSES)}.")
     warehouse = WAREHOUSES[adapter]
-    target = _overridden({"type": adapter, **(warehouse.defaults or {}), **warehouse.required}, profile_args)
+    # Without a token, some versions of dbt-databricks try to sign in as soon as they load.
+    token = {"token": "never-sent"} if adapter == "databricks" else {}
+    target = _overridden({"type": adapter, **(warehouse.defaults or {}), **warehouse.required, **token}, profile_args)
     return {name: value for name, value in target.items() if value is not None}
 
 

@@ -20,7 +20,8 @@ from airflow_dql_lineage.dbt.profiles import find_profiles_file
 from airflow_dql_lineage.dbt.runner import DbtRunner, Invocation
 from airflow_dql_lineage.errors import DqlLineageError
 
-LIST = ("ls", "--quiet", "--output", "json", "--output-keys", "unique_id")
+# A partial parse overlooks a disabled model that an edited macro enables.
+LIST = ("ls", "--no-partial-parse", "--quiet", "--output", "json", "--output-keys", "unique_id")
 STATE_FILES = ("manifest.json", "run_results.json", "sources.json")
 FIND_DBT = """
 import importlib.metadata, json
@@ -60,7 +61,8 @@ def ask_dbt(invocation: Invocation, needs: Dependencies, lay_out: Callable[[Grap
     for path in _sources(invocation):
         needs.add(path)
     for folder in installed.values():
-        needs.add(Path(folder, "METADATA"))
+        # The one file that is written anew for each installation, and so shared with no other.
+        needs.add(Path(folder, "RECORD"))
     packages_dir = _packages_dir(invocation)
     if packages_dir and (packages_dir / ".ready").exists():
         needs.add(packages_dir)
@@ -70,7 +72,7 @@ def ask_dbt(invocation: Invocation, needs: Dependencies, lay_out: Callable[[Grap
         steps = lay_out(*_list(invocation))
     if packages_dir:
         needs.add(packages_dir)
-    needs.variables = watch.variables_read(path for path in needs.files if not path.endswith(("METADATA", ".json")))
+    needs.variables = watch.variables_read(path for path in needs.files if not path.endswith(("RECORD", ".json")))
     if needs.variables is not None:
         # Arguments can read the environment too.
         needs.variables += re.findall(r"env_var\W+(\w+)", f"{invocation.vars} {invocation.profile.profile_args}")

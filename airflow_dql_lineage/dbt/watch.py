@@ -67,7 +67,7 @@ def _source_files(folder: str, followed: set[str]) -> Iterator[str]:
     for name in sorted(entries):
         entry = entries[name]
         if not entry.is_dir():
-            if name.lower().endswith(SOURCE_ENDINGS):
+            if name.lower().endswith(SOURCE_ENDINGS) and name != ".user.yml":
                 yield entry.path
         elif not (is_project and (name in NOT_SOURCES or name.startswith("."))) and _first_visit(entry, followed):
             yield from _source_files(entry.path, followed)
