@@ -83,23 +83,23 @@ class _InputsOnly(Catalog):
 
     def __init__(self, relations: Relations, built: Iterable[Json]) -> None:
         super().__init__(None, relations.warehouse.ignores_case)
-        self._relations = relations
+        self.relations = relations
         self._built = {relations.key(relations.name_of(node)) for node in built}
 
     def look_up(self, read: Iterable[TableName], written: Iterable[TableName] = ()) -> None:
-        names = [name for name in read if self._relations.key(name) not in self._built]
-        self._relations.catalog.look_up(names)
-        for table in filter(None, map(self._relations.catalog.find, names)):
+        names = [name for name in read if self.relations.key(name) not in self._built]
+        self.relations.catalog.look_up(names)
+        for table in filter(None, map(self.relations.catalog.find, names)):
             self.add(table)
 
     def lacks(self, name: TableName) -> bool:
-        return self._relations.catalog.lacks(name)
+        return self.relations.catalog.lacks(name)
 
 
 class CompiledProject(InvocationLineage):
     def __init__(self, connected: InvocationLineage, artifacts: Artifacts, former: FormerColumns | None = None) -> None:
         """`former` lets a query that names a column which is gone keep its edge from that column."""
-        self._today = connected._relations
+        self._today = connected.relations
         self._results = artifacts.results
         self._former = former or {}
         built = connected.manifest.relations(result["unique_id"] for result in artifacts.results)
@@ -119,7 +119,7 @@ class CompiledProject(InvocationLineage):
         if reader.node["resource_type"] == "seed":
             self._type_seed(reader.target)
             return super()._build_run(result, reader)
-        table = self._relations.catalog.find(reader.target)
+        table = self.relations.catalog.find(reader.target)
         if table and (lineage := self._trace_with_lost_columns(reader, table)):
             unresolved = [name for name, reason in lineage.untraced.items() if reason == MISSING_COLUMN]
             output = run.targets[0]
@@ -131,17 +131,17 @@ class CompiledProject(InvocationLineage):
 
     def _type_seed(self, name: TableName) -> None:
         """A seed's file gives its columns. No SQL gives their types, so those not configured stay as they are."""
-        new, old = self._relations.catalog.find(name), self._today.catalog.find(name)
+        new, old = self.relations.catalog.find(name), self._today.catalog.find(name)
         if new and old:
             types = {column.name.lower(): column.type for column in old.columns}
             typed = tuple(Column(one.name, one.type or types.get(one.name.lower())) for one in new.columns)
-            self._relations.catalog.add(replace(new, columns=typed))
+            self.relations.catalog.add(replace(new, columns=typed))
 
     def _trace_with_lost_columns(self, reader: Reader, output: Table) -> columns.ColumnLineage | None:
         """The lineage as if the inputs still had those of their former columns that the SQL reads."""
         if not self._former or not reader.query:
             return None
-        reads, own = reader.resolve(), self._relations.table(reader.target).dataset
+        reads, own = reader.resolve(), self.relations.table(reader.target).dataset
         lost = list(self._lost_columns(reads, reader.sql or ""))
 
         def trace(restored: Iterable[tuple[TableName, str]]) -> columns.ColumnLineage:

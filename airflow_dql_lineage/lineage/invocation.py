@@ -43,7 +43,7 @@ class InvocationLineage:
         self.runs = NodeRuns(manifest, warehouse, show_sql)
         # What was left out, as (node, reason).
         self.problems: list[tuple[str, str]] = []
-        self._relations = Relations(warehouse, catalog, project_dir)
+        self.relations = Relations(warehouse, catalog, project_dir)
         self._tests = TestGroups(manifest, selected)
         self._statuses: dict[str, str] = {}
         self._columns = self._columns_traced = 0
@@ -79,7 +79,7 @@ class InvocationLineage:
     def unfinished(self, unique_id: str) -> NodeRun | None:
         """What a node that has no result was going to read and write."""
         node = self.manifest.nodes[unique_id]
-        reader = Reader(node, self.manifest.parents(node), None, self._relations)
+        reader = Reader(node, self.manifest.parents(node), None, self.relations)
         result = {"unique_id": unique_id, "status": self._statuses.get(unique_id, "interrupted")}
         return next(iter(list(self._describe([(result, reader)], []))), None)
 
@@ -120,11 +120,11 @@ class InvocationLineage:
                     groups.append(CheckGroup(node, results=[result]))
                 elif is_relation(node):
                     code = result.get("compiled_code") or node.get("compiled_code")
-                    builds.append((result, Reader(node, self.manifest.parents(node), code, self._relations)))
+                    builds.append((result, Reader(node, self.manifest.parents(node), code, self.relations)))
         return self._describe(builds, groups)
 
     def _describe(self, builds: Sequence[tuple[Json, Reader]], groups: Sequence[CheckGroup]) -> Iterator[NodeRun]:
-        relations = self._relations
+        relations = self.relations
         with self._guard("catalog"):
             tested = [
                 group.subject for group in groups if is_relation(group.subject) and not is_external(group.subject)
@@ -141,7 +141,7 @@ class InvocationLineage:
                 yield self.runs.check(group, relations.of(group.subject) if is_relation(group.subject) else [])
 
     def _build_run(self, result: Json, reader: Reader) -> NodeRun:
-        relations, node = self._relations, reader.node
+        relations, node = self.relations, reader.node
         reads = reader.resolve()
         problems, lineage = reads.problems, None
         written = result["status"] in GOOD_STATUSES
