@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 from airflow_dql_lineage.airflow import settings
 from airflow_dql_lineage.airflow.operators import DbtOperator, locate
-from airflow_dql_lineage.airflow.task_lineage import switched_off
 
 if TYPE_CHECKING:
     from airflow.providers.common.compat.sdk import Context
@@ -60,11 +59,13 @@ class DqlSnapshotOperator(DbtOperator):
         self.namespace = namespace
 
     def execute(self, context: Context) -> None:
-        if not self._reports_lineage(context["ti"]):
+        from airflow_dql_lineage.airflow.reporting import emission_policy
+
+        if not emission_policy(self, context["ti"]):
             self.log.info("OpenLineage is off for this task, so no snapshot is taken.")
             return
         from airflow_dql_lineage.airflow.outbox import delivering
-        from airflow_dql_lineage.airflow.reporter import _QuietAdapter
+        from airflow_dql_lineage.airflow.reporter import QuietAdapter
         from airflow_dql_lineage.delivery.surroundings import AirflowTask
         from airflow_dql_lineage.dql.snapshot import DqlProject, Snapshot
 
@@ -78,19 +79,9 @@ class DqlSnapshotOperator(DbtOperator):
         with delivering(parent.run.run_id) as client:
             snapshot = self._with_dbt_project(take) if self.project_dir else take(None)
             snapshot.log_problems()
-            adapter = _QuietAdapter(client)
+            adapter = QuietAdapter(client)
             for event in snapshot.events(parent):
                 adapter.emit(event)
-
-    def _reports_lineage(self, task_instance: Any) -> bool:
-        from airflow.providers.openlineage import conf as openlineage_conf
-
-        if switched_off() or openlineage_conf.is_disabled():
-            return False
-        from airflow.providers.openlineage.utils.emission_policy import resolve_task_emission_policy
-
-        policy = resolve_task_emission_policy(self, task_instance.dag_id, task_instance.task_id)
-        return bool(policy.emit and policy.extract_operator_metadata)
 
     def _with_dbt_project(self, take: Callable[[DbtProject], Snapshot]) -> Snapshot:
         from airflow_dql_lineage.airflow.connections import with_connection

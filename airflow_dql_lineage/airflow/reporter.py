@@ -9,20 +9,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import attrs
-from airflow.providers.openlineage import conf as openlineage_conf
-from airflow.providers.openlineage.api import emit_dataset_lineage
-from airflow.providers.openlineage.plugins import macros
 from airflow.providers.openlineage.plugins.adapter import OpenLineageAdapter
 from openlineage.client import OpenLineageClient
 
 from airflow_dql_lineage.airflow import settings
+from airflow_dql_lineage.airflow.announcements import announce
 from airflow_dql_lineage.airflow.redaction import redact_large_facets
 from airflow_dql_lineage.airflow.task_lineage import TaskLineage
 from airflow_dql_lineage.dbt.process import Json
 from airflow_dql_lineage.dbt.runner import DbtRunner, Describe
 from airflow_dql_lineage.dbt.selection import names_node
+from airflow_dql_lineage.delivery.surroundings import AirflowTask
 from airflow_dql_lineage.errors import DqlLineageError
-from airflow_dql_lineage.lineage.events import NodeRun, Parent, RunRef
+from airflow_dql_lineage.lineage.events import NodeRun
 from airflow_dql_lineage.lineage.facets import extraction_error
 from airflow_dql_lineage.lineage.identity import Renames
 
@@ -35,7 +34,7 @@ log = logging.getLogger(__name__)
 TASK_DATASETS_WITH_FACETS = 200
 
 
-class _QuietAdapter(OpenLineageAdapter):
+class QuietAdapter(OpenLineageAdapter):
     """The provider logs each event as emitted. Here it is only stored so far, and there are thousands."""
 
     @property
@@ -49,21 +48,10 @@ class Reporter:
     """The runner's listener. A fault in here is logged and noted on the task's event, and never raised."""
 
     def __init__(
-        self, task_instance: Any, runner: DbtRunner, own_node: str | None, own: TaskLineage, include_sql: bool
+        self, task: AirflowTask, runner: DbtRunner, own_node: str | None, own: TaskLineage, include_sql: bool
     ) -> None:
-        self.parent = Parent(
-            RunRef(
-                openlineage_conf.namespace(),
-                macros.lineage_job_name(task_instance),
-                macros.lineage_run_id(task_instance),
-            ),
-            RunRef(
-                macros.lineage_root_job_namespace(task_instance),
-                macros.lineage_root_job_name(task_instance),
-                macros.lineage_root_run_id(task_instance),
-            ),
-        )
-        self._task_instance = task_instance
+        self.parent = task.parent
+        self._task_instance = task.instance
         self._runner = runner
         self._own_name = own_node
         self._own = own
@@ -76,7 +64,7 @@ class Reporter:
 
     def send_through(self, client: OpenLineageClient) -> None:
         # The listener's own adapter does not know the secrets that were registered since it was made.
-        self._adapter = _QuietAdapter(client)
+        self._adapter = QuietAdapter(client)
 
     def started(self) -> None:
         with self._guard():
@@ -115,12 +103,9 @@ class Reporter:
             self._fill_own_event(self._lineage)
 
     def announce_own_node(self) -> None:
-        """The task's FAIL may name no output, so its RUNNING does. Otherwise Marquez would cut the graph here."""
         with self._guard():
-            if run := self._own_run:
-                inputs: list[Any] = run.announced_inputs()
-                outputs: list[Any] = run.announced_targets()
-                emit_dataset_lineage(inputs=inputs, outputs=outputs, task_instance=self._task_instance)
+            if self._own_name and (self._own_run or not self._lineage):
+                announce(self._task_instance, self.parent.run, self._own_name, self._own_run)
 
     def log_report(self) -> None:
         if self._lineage:

@@ -19,6 +19,16 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
+def emission_policy(operator: Any, task_instance: Any) -> Any:
+    """The provider's policy for the task, or None if any switch turns our lineage off."""
+    if switched_off() or openlineage_conf.is_disabled():
+        return None
+    from airflow.providers.openlineage.utils.emission_policy import resolve_task_emission_policy
+
+    policy = resolve_task_emission_policy(operator, task_instance.dag_id, task_instance.task_id)
+    return policy if policy.emit and policy.extract_operator_metadata else None
+
+
 @contextmanager
 def reporting(
     operator: Any, task_instance: Any, runner: DbtRunner, own_node: str | None, own: TaskLineage
@@ -36,17 +46,14 @@ def reporting(
 def _start(
     stack: ExitStack, operator: Any, task_instance: Any, runner: DbtRunner, own_node: str | None, own: TaskLineage
 ) -> Reporter | None:
-    if switched_off() or openlineage_conf.is_disabled():
-        return None
-    from airflow.providers.openlineage.utils.emission_policy import resolve_task_emission_policy
-
-    policy = resolve_task_emission_policy(operator, task_instance.dag_id, task_instance.task_id)
-    if not (policy.emit and policy.extract_operator_metadata):
+    if not (policy := emission_policy(operator, task_instance)):
         return None
     from airflow_dql_lineage.airflow.outbox import delivering
     from airflow_dql_lineage.airflow.reporter import Reporter
+    from airflow_dql_lineage.delivery.surroundings import AirflowTask
 
-    reporter = Reporter(task_instance, runner, own_node, own, settings.include_sql() and policy.include_source_code)
+    include_sql = settings.include_sql() and policy.include_source_code
+    reporter = Reporter(AirflowTask(operator, task_instance), runner, own_node, own, include_sql)
     stack.callback(reporter.log_report)
     reporter.send_through(stack.enter_context(delivering(reporter.parent.run.run_id)))
     stack.callback(reporter.announce_own_node)

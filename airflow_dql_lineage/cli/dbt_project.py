@@ -51,6 +51,8 @@ class DbtProject:
                     f"The run was made on {adapter}, but the profile's target '{place['target']}' is for "
                     f"{place['connection']['type']}. Name the right one with --target."
                 )
+            if not (self.dataset_namespace or self.target or artifacts.arguments.get("target")):
+                log.info("Using the profile's default target, '%s'. --target picks another.", place["target"])
             selected = [result["unique_id"] for result in artifacts.results]
             lineage = InvocationLineage.of_plan(
                 {**place, "manifest": artifacts.manifest, "selected": selected},
@@ -67,7 +69,7 @@ class DbtProject:
             return read({"connection": {"type": adapter}, "target": ""}, None)
         connected = _WhenConnected(read)
         try:
-            runner = DbtRunner(self._parse_command(artifacts.arguments), log.debug)
+            runner = DbtRunner(self.parse_command(artifacts.arguments), log.debug)
             mask = runner.mask_secrets
             runner.run(connected)
         except DqlLineageError as error:
@@ -80,7 +82,7 @@ class DbtProject:
             log.warning("The warehouse was not asked for columns. %s", error)
         return connected.results[0]
 
-    def _parse_command(self, recorded: Json) -> Invocation:
+    def parse_command(self, recorded: Json) -> Invocation:
         """`dbt parse` sets up the adapter and its macros, and runs nothing."""
         profiles_file = self.profiles_dir and self.profiles_dir.absolute() / "profiles.yml"
         return Invocation(

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 import click
@@ -12,14 +12,29 @@ from openlineage.client.event_v2 import RunEvent
 from openlineage.client.serde import Serde
 
 from airflow_dql_lineage.delivery import OutboxConfig, OutboxError, OutboxTransport
+from airflow_dql_lineage.delivery.emitter_client import find_client
 
 log = logging.getLogger(__name__)
 
 Emit = Callable[[RunEvent], object]
 
 
+def open_sink(out: Path | None) -> AbstractContextManager[Emit] | None:
+    """None when sending is switched off."""
+    if out:
+        return _event_file(out)
+    logging.getLogger("openlineage.client").setLevel(logging.ERROR)
+    if os.environ.get("DQL_OPENLINEAGE_DISABLED") != "1":
+        if not (client := find_client(None, None)):
+            raise OutboxError("There is nowhere to send the events. Set OPENLINEAGE_URL, or use --out FILE.")
+        if client.transport.kind != "noop":
+            return _receiver(client)
+    log.info("OpenLineage is switched off, so nothing is sent.")
+    return None
+
+
 @contextmanager
-def event_file(out: Path) -> Iterator[Emit]:
+def _event_file(out: Path) -> Iterator[Emit]:
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         with out.open("w", encoding="utf-8") as file:
@@ -30,7 +45,7 @@ def event_file(out: Path) -> Iterator[Emit]:
 
 
 @contextmanager
-def receiver(client: OpenLineageClient) -> Iterator[Emit]:
+def _receiver(client: OpenLineageClient) -> Iterator[Emit]:
     """Exits with 1 unless the receiver took every event."""
     outbox = client.transport
     if not isinstance(outbox, OutboxTransport):
@@ -43,15 +58,3 @@ def receiver(client: OpenLineageClient) -> Iterator[Emit]:
     log.info("Lineage events: %s", tally)
     if tally.waiting or tally.set_aside or tally.lost:
         raise click.ClickException("Not all events were delivered. See `dql-lineage outbox status`.")
-
-
-def configured_client() -> OpenLineageClient | None:
-    """None when sending is switched off."""
-    if os.environ.get("DQL_OPENLINEAGE_DISABLED") == "1":
-        return None
-    logging.getLogger("openlineage.client").setLevel(logging.ERROR)
-    client = OpenLineageClient()
-    # With no configuration, the client falls back on the console.
-    if client.transport.kind == "console" and client.config.transport.get("type") != "console":
-        raise OutboxError("There is nowhere to send the events. Set OPENLINEAGE_URL, or write them with --out FILE.")
-    return None if client.transport.kind == "noop" else client

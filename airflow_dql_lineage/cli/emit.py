@@ -1,7 +1,6 @@
 """`dql-lineage emit`: the lineage of a dbt run that was made elsewhere."""
 
 import json
-import logging
 import uuid
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,8 +9,6 @@ import click
 
 if TYPE_CHECKING:
     from airflow_dql_lineage.lineage.invocation import InvocationLineage
-
-log = logging.getLogger(__name__)
 
 FOLDER = click.Path(file_okay=False, path_type=Path)
 
@@ -71,21 +68,18 @@ def emit(
     from airflow_dql_lineage.cli.dbt_project import DbtProject
     from airflow_dql_lineage.lineage.artifacts import read_run
     from airflow_dql_lineage.lineage.events import Parent, RunRef
-    from airflow_dql_lineage.lineage.finished_run import finished_run_events
+    from airflow_dql_lineage.lineage.finished_run import check_warehouse, finished_run_events
     from airflow_dql_lineage.lineage.identity import Renames
 
-    if out:
-        sink = destination.event_file(out)
-    elif client := destination.configured_client():
-        sink = destination.receiver(client)
-    else:
-        log.info("OpenLineage is switched off, so nothing is sent.")
+    if not (sink := destination.open_sink(out)):
         return
     project = DbtProject(project_dir, renames=Renames(dataset_names), **project_options)
     artifacts = read_run(project.artifacts_dir)
     given_parent = Parent(RunRef(*parent), RunRef(*parent)) if parent else None
 
     def send(lineage: "InvocationLineage") -> None:
+        if not (project.target or artifacts.arguments.get("target")):
+            check_warehouse(lineage, artifacts)
         with sink as emit_event:
             for event in finished_run_events(lineage, artifacts, namespace, job_name, given_parent):
                 emit_event(event)

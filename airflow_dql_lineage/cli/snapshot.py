@@ -73,7 +73,6 @@ def snapshot(
     """Send the lineage of a DQL project, from the dql-manifest.json that `dql compile` wrote."""
     from airflow_dql_lineage.cli import destination
     from airflow_dql_lineage.cli.dbt_project import DbtProject as ProjectOnDisk
-    from airflow_dql_lineage.delivery.emitter_client import find_client
     from airflow_dql_lineage.delivery.surroundings import parent_in_environment
     from airflow_dql_lineage.dql.snapshot import DqlProject, Snapshot
     from airflow_dql_lineage.lineage.identity import Renames
@@ -83,13 +82,7 @@ def snapshot(
     project = DqlProject.read(manifest, datalex)
     if out and out.exists() and any(map(out.samefile, project.files)):
         raise click.BadParameter("it would overwrite a manifest", param_hint="--out")
-    if out:
-        sink = destination.event_file(out)
-    # DQL's users set OPENLINEAGE_URL to the whole endpoint, which the client alone would misread.
-    elif destination.configured_client() and (client := find_client(None, None)):
-        sink = destination.receiver(client)
-    else:
-        log.info("OpenLineage is switched off, so nothing is sent.")
+    if not (sink := destination.open_sink(out)):
         return
 
     def take(dbt: "DbtProject | None") -> Snapshot:
@@ -116,7 +109,7 @@ def _with_dbt_project(
             DbtProject.from_artifacts(project.folder, project.artifacts_dir, project.dataset_namespace, project.renames)
         )
     try:
-        invocation = project._parse_command({"vars": variables})
+        invocation = project.parse_command({"vars": variables})
         parse = DbtParse(project.folder, invocation.cache_dir, project.renames, take)
         return parse.run(DbtRunner(replace(invocation, flags=parse.flags), log.debug).run)
     except DqlLineageError as error:

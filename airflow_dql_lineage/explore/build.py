@@ -106,7 +106,10 @@ class _Builder:
         dbt_id = dbt_id or next((job.dbt_id for job in reversed(writers) if job.dbt_id), None)
         table = Table(key, kind_of(key, dbt_id), dbt_id)
         fields = self._facet(facets, "schema", spec.Schema).fields or ()
-        table.columns = {one.name: Column(one.type, one.description) for one in fields}
+        # Marquez needs some type, so events say UNKNOWN where there is none.
+        table.columns = {
+            one.name: Column(None if one.type == "UNKNOWN" else one.type, one.description) for one in fields
+        }
         table.materialized = self._facet(facets, "dbt_model", spec.DbtModel).config.materialized
         self._describe(table, facets)
         for tag in self._facet(facets, "tags", spec.Tags).tags or ():

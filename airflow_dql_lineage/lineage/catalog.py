@@ -1,6 +1,6 @@
 """The true columns of relations, asked of the warehouse only for those that a run touches."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,6 +12,7 @@ Json = dict[str, Any]
 # Takes [database, schema, name] lists. Gives catalog.json entries as "tables", and those not checked as "unknown".
 Describe = Callable[[Sequence[Sequence[str | None]]], Json]
 
+ATTEMPTS = 3
 ROW_COUNT_STATS = ("num_rows", "row_count", "rows")
 
 
@@ -48,14 +49,15 @@ class Catalog:
         self._describe = describe
         self._ignores_case = ignores_case
         self._tables: dict[str, dict[str, Table]] = defaultdict(dict)
-        self._asked: set[TableName] = set()
+        self._asked: Counter[TableName] = Counter()
         self._answered: set[TableName] = set()
         for entry in stored:
             self.add(Table.from_entry(entry, live=False))
 
     def look_up(self, read: Iterable[TableName], written: Iterable[TableName] = ()) -> None:
         """Ask in one go about what is new to us, and about what has just been written."""
-        names = list(dict.fromkeys([*written, *(name for name in read if name not in self._asked)]))
+        open_questions = (name for name in read if name not in self._answered and self._asked[name] < ATTEMPTS)
+        names = list(dict.fromkeys([*written, *open_questions]))
         if not names or not self._describe:
             return
         self._asked.update(names)

@@ -15,6 +15,7 @@ from openlineage.client.facet_v2 import (
 from airflow_dql_lineage.lineage.catalog import Table
 from airflow_dql_lineage.lineage.columns import ColumnLineage, InputColumn
 from airflow_dql_lineage.lineage.facets import DbtResourceDatasetFacet
+from airflow_dql_lineage.lineage.identity import UNKNOWN_TYPE
 from airflow_dql_lineage.lineage.manifest import Json, Manifest, owner_names, tags
 from airflow_dql_lineage.lineage.processor import Processor
 from airflow_dql_lineage.lineage.relations import Relation
@@ -52,7 +53,7 @@ def _schema(table: Table, documented: dict[str, Json]) -> schema_dataset.SchemaD
     fields = [
         schema_dataset.SchemaDatasetFacetFields(
             name=column.name,
-            type=column.type,
+            type=column.type or UNKNOWN_TYPE,
             description=documented.get(column.name.lower(), {}).get("description")
             or table.column_comments.get(column.name),
             fields=None,

@@ -1,17 +1,16 @@
 """Facets for the tables that dbt does not describe, spelled just as for those that it does."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from functools import cache
 
 from airflow_dql_lineage.lineage.catalog import Table
 from airflow_dql_lineage.lineage.columns import InputColumn
 from airflow_dql_lineage.lineage.datasets import Facets, dataset_facets
-from airflow_dql_lineage.lineage.identity import UNKNOWN_TYPE, Dataset
+from airflow_dql_lineage.lineage.identity import Dataset
 from airflow_dql_lineage.lineage.manifest import Manifest
 from airflow_dql_lineage.lineage.processor import Processor
 from airflow_dql_lineage.lineage.relations import Relation
-from airflow_dql_lineage.sql import Column, Origin, Transformation
+from airflow_dql_lineage.sql import Origin, Transformation
 
 
 @cache
@@ -21,8 +20,6 @@ def _no_project() -> tuple[Manifest, Processor]:
 
 def table_facets(dataset: Dataset, table: Table | None) -> Facets:
     """`dataSource`, and `schema` and `documentation` as far as the table is known."""
-    if table:
-        table = replace(table, columns=tuple(Column(one.name, one.type or UNKNOWN_TYPE) for one in table.columns))
     return dataset_facets(Relation(dataset, None, table), *_no_project())
 
 

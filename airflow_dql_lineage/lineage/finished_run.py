@@ -4,10 +4,23 @@ from collections.abc import Iterator
 
 from openlineage.client.event_v2 import Job, RunEvent
 
-from airflow_dql_lineage.lineage.artifacts import Artifacts
+from airflow_dql_lineage.lineage.artifacts import ArtifactError, Artifacts
 from airflow_dql_lineage.lineage.events import NodeRun, Parent, RunRef, parse_time
 from airflow_dql_lineage.lineage.invocation import DID_NOT_RUN, InvocationLineage
 from airflow_dql_lineage.lineage.node_runs import GOOD_STATUSES
+
+RELATIONS_CHECKED = 20
+
+
+def check_warehouse(lineage: InvocationLineage, artifacts: Artifacts) -> None:
+    """dbt does not record a target that was the default, and the default here may be another."""
+    built = lineage.manifest.relations(one["unique_id"] for one in artifacts.results if one["status"] == "success")
+    names = [lineage.relations.name_of(node) for node in built[:RELATIONS_CHECKED] if node.get("schema")]
+    lineage.relations.catalog.look_up(names)
+    if names and all(map(lineage.relations.catalog.lacks, names)):
+        raise ArtifactError(
+            "The profile's default target has none of the relations that the run built. Name the run's with --target."
+        )
 
 
 def finished_run_events(

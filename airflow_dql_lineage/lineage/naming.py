@@ -152,7 +152,7 @@ class Warehouse:
         """`logical` names the place when the connection does not. `namespace` is used in place of both."""
         self.adapter: str = connection["type"]
         self.renames = renames or Renames()
-        self._connection = connection
+        self.connection = connection
         self._rule = RULES.get(self.adapter, Rule(None))
         self.dialect = self._rule.dialect
         self.ignores_case = rules_for(self.dialect).ignores_case
@@ -167,30 +167,35 @@ class Warehouse:
 
     def complete(self, table: TableName, database: str | None) -> TableName:
         """Add the database to a name that lacks it, or drop it where the warehouse has none."""
+        if self.adapter == "spark" and table.database:
+            # dbt-spark has no databases, so users write a catalog into the schema.
+            return TableName(None, f"{table.database}.{table.schema}", table.name)
         if not self._rule.has_databases:
             return replace(table, database=None)
         return table if table.database or not database else replace(table, database=self.fold(database))
 
     def candidates(self, written: TableName, database: str | None) -> list[TableName]:
         """What a name in a query can mean, in the order in which the warehouse tries."""
-        database = self._connection.get("database") or database
+        database = self.connection.get("database") or database
         if written.schema is None:
-            return [self.complete(replace(written, schema=schema), database) for schema in self._search_path()]
+            places = [entry.rpartition(".") for entry in self._search_path()]
+            return [self.complete(TableName(one or None, schema, written.name), database) for one, _, schema in places]
         names = [self.complete(written, database)]
         if self.adapter == "duckdb" and written.database is None:
             names.append(TableName(written.schema, "main", written.name))
         return names
 
     def _search_path(self) -> list[str]:
-        path = self._connection.get("search_path") or self._rule.default_schema or self._connection.get("schema", "")
-        return [self.fold(schema.strip()) for schema in path.split(",") if schema.strip() and "$" not in schema]
+        path = self.connection.get("search_path") or self._rule.default_schema or self.connection.get("schema", "")
+        entries = dict.fromkeys(entry.strip().replace('"', "") for entry in path.split(","))
+        return [self.fold(entry) for entry in entries if entry and "$" not in entry]
 
     def fold(self, name: str) -> str:
         """A name from dbt's settings as the warehouse stores it. On Postgres dbt quotes, so nothing changes."""
         return name if self.adapter == "postgres" else rules_for(self.dialect).fold(name)
 
     def _locate(self, table: TableName) -> Dataset:
-        rule, connection = self._rule, self._connection
+        rule, connection = self._rule, self.connection
         if self._given_namespace:
             return Dataset(
                 self._given_namespace, table.name if self.adapter == "sqlite" else rule.name(connection, table)

@@ -140,6 +140,14 @@ def test_settings_and_the_named_extractor(run, home):
     assert not events.of_task("seed")
 
 
+def test_a_task_for_one_node_still_names_its_target_when_dbt_does_not_parse(run, home, tmp_path):
+    broken = write_project(tmp_path, {"models/other.sql": "select * from {{ ref('gone') }}"})
+    events = home.run_dag(f'DbtRunOperator(task_id="one", select="b", project_dir={str(broken)!r})').events
+    assert events.of_task("one").types == ["START", "RUNNING", "FAIL"]
+    assert events.of_task("one")[1]["outputs"][0]["facets"] == run.events.of_task("one")[1]["outputs"][0]["facets"]
+    assert (events.table_edges, events.written) == ({("warehouse.main.a", "warehouse.main.b")}, {})
+
+
 def test_our_own_switch_leaves_only_the_providers_events(run, home):
     off = home.run_dag('DbtBuildOperator(task_id="b", project_dir="project")', "off", {"DQL_OPENLINEAGE_DISABLED": "1"})
     assert off.states == {"b": "success"}

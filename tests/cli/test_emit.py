@@ -13,7 +13,7 @@ from click.testing import CliRunner
 from airflow_dql_lineage.cli.main import main
 from tests.receiver import Receiver
 from tests.support.events import Events, assert_matches_truth, columns_of
-from tests.support.projects import BAKERY, CYCLE_HIRE, copy_cycle_hire, write_project
+from tests.support.projects import BAKERY, CYCLE_HIRE, copy_cycle_hire, query, write_project
 
 pytestmark = pytest.mark.slow
 
@@ -99,6 +99,13 @@ def test_a_retry_reports_the_nodes_that_ran_again(tmp_path):
     events = emit(project)
     assert list(events.written) == ["warehouse.main.b"]
     assert events.column_edges == {("warehouse.main.a", "id", "warehouse.main.b", "id")}
+
+
+def test_a_default_target_that_is_not_the_runs_is_refused(built, tmp_path):
+    query(tmp_path, "create table other (id int)")
+    env = {"CASE_DB": str(tmp_path / "warehouse.duckdb")}
+    result = CliRunner().invoke(main, ["emit", str(built[0]), "--out", str(tmp_path / "out")], env=env)
+    assert (result.exit_code, "Name the run's with --target" in result.output) == (2, True)
 
 
 def test_events_go_to_the_configured_receiver_under_a_given_parent(built, tmp_path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,12 @@ def connection_fields(credentials: Any) -> dict[str, Any]:
             for item in credentials.attach or []
         ]
         fields["databases"] = [_duckdb_database(credentials.path, None, None), *attached]
+        # Queries start in the file that was opened, also when models are built in an attached one.
+        fields["database"] = fields["databases"][0]["alias"] or fields.get("database")
+        settings = getattr(credentials, "settings", None) or {}
+        fields["search_path"] = f"{settings.get('search_path') or settings.get('schema') or ''},main"
+        root = str(getattr(credentials, "external_root", "."))
+        fields["external_root"] = re.sub(r"(?<=://)[^/]*:[^/]*@|\?.*", "", root)
     elif credentials.type == "sqlite":
         fields["files"] = {schema: _absolute(path) for schema, path in credentials.schemas_and_paths.items()}
     return fields

@@ -40,7 +40,7 @@ def _answer(channel: IO[str], session: Session) -> None:
             answer: dict[str, Any] = (
                 session.progress() if question["ask"] == "progress" else session.columns(question["relations"])
             )
-            channel.write(json.dumps(answer, default=str) + "\n")
+            channel.write(json.dumps(answer, default=str, skipkeys=True) + "\n")
             channel.flush()
 
 

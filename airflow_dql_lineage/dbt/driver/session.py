@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import contextvars
 import gc
 import queue
 import threading
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from . import artifacts, packages, warehouse
 from .artifacts import Json
+from .lookups import Lookups
 
 BATCH_SECONDS = 2.0
 # dbt fires these after parsing and before its first connection.
@@ -42,9 +42,7 @@ class Session:
         self._results: queue.SimpleQueue[Json] = queue.SimpleQueue()
         self._reported: set[str] = set()
         self._batch_code: dict[str, str] = {}
-        # dbt keeps its invocation in context variables, which our lookups need too.
-        self._context = contextvars.Context()
-        self._looking_up = threading.Lock()
+        self._lookups: Lookups | None = None
 
     def run(self) -> None:
         try:
@@ -81,8 +79,7 @@ class Session:
         return answer
 
     def columns(self, relations: list[list[Any]]) -> Json:
-        with self._looking_up:
-            return self._context.copy().run(warehouse.describe, relations)
+        return self._lookups.describe(relations) if self._lookups else {"tables": [], "unknown": relations}
 
     def _invoke(self) -> Any:
         from dbt.cli.main import dbtRunner
@@ -110,8 +107,6 @@ class Session:
 
         def execute_nodes_after_plan(task: Any) -> Any:
             with best_effort("read dbt's selection"):
-                adapter = warehouse.current_adapter()
-                adapter.cleanup_connections = self._between_lookups(adapter.cleanup_connections)
                 selected = [node.unique_id for node in task._flattened_nodes]
                 self._make_plan(task.manifest, [*selected, *getattr(task, "selected_unit_tests", ())])
             return execute_nodes(task)
@@ -130,21 +125,15 @@ class Session:
         GraphRunnableTask.execute_nodes = execute_nodes_after_plan
         GraphRunnableTask.call_runner = call_runner_and_report
 
-    def _between_lookups(self, close_connections: Callable[[], None]) -> Callable[[], None]:
-        """At its end dbt closes the connections of all threads, which must not happen under a lookup."""
-
-        def close_when_idle() -> None:
-            with self._looking_up:
-                close_connections()
-
-        return close_when_idle
-
     def _make_plan(self, manifest: Any, selected: Iterable[str]) -> None:
-        self._context = contextvars.copy_context()
-        self._plan = artifacts.plan(
-            warehouse.current_adapter().config, manifest, list(selected), self._request["lineage"]
-        )
-        self._planned = True
+        adapter = warehouse.current_adapter()
+        plan = artifacts.plan(adapter.config, manifest, list(selected), self._request["lineage"])
+        if self._request["lineage"]:
+            self._lookups = Lookups(adapter)
+            self._lookups.give_way_to_dbt()
+            if search_path := warehouse.search_path(adapter):
+                plan["connection"]["search_path"] = search_path
+        self._plan, self._planned = plan, True
         self._hurry.set()
 
     def _report(self, result: Any) -> None:

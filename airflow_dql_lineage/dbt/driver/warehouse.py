@@ -1,19 +1,15 @@
-"""What we ask of the warehouse, through the adapter that dbt has set up."""
+"""The adapter that dbt has set up, and the one thing about a warehouse that needs care: DuckDB's file."""
 
 from __future__ import annotations
 
 import fcntl
 import os
 import time
-from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from .artifacts import Json
 from .connection import connection_fields
 
-# Above this many relations, dbt reads whole schemas.
-RELATIONS_PER_QUERY = 100
 CONNECTION_NAME = "dql_lineage"
 
 
@@ -31,7 +27,7 @@ def current_adapter() -> Any:
     return _adapters()[0]
 
 
-def _database_file(adapter: Any) -> Path | None:
+def database_file(adapter: Any) -> Path | None:
     credentials = adapter.config.credentials
     path = credentials.type == "duckdb" and connection_fields(credentials)["databases"][0].get("path")
     return Path(path) if path else None
@@ -57,7 +53,7 @@ def close_database_file() -> None:
 
 
 def _is_locked(adapter: Any) -> bool:
-    file = _database_file(adapter)
+    file = database_file(adapter)
     # Two processes that create the file at the same moment could leave it empty, which DuckDB refuses ever after.
     folder = os.open(file.parent if file and file.parent.is_dir() else ".", os.O_RDONLY)
     try:
@@ -72,65 +68,12 @@ def _is_locked(adapter: Any) -> bool:
         os.close(folder)
 
 
-def describe(relations: list[list[Any]]) -> Json:
-    """Entries of catalog.json for those of the relations that exist. `unknown` are those we could not ask about."""
-    tables: list[Json] = []
-    # dbt's macros paste names into string literals unescaped.
-    unknown = [relation for relation in relations if any(mark in str(part) for part in relation for mark in "'\\")]
-    by_database = defaultdict(list)
-    for relation in relations:
-        if relation not in unknown:
-            by_database[relation[0]].append(relation)
-    for database, members in by_database.items():
-        for start in range(0, len(members), RELATIONS_PER_QUERY):
-            chunk = members[start : start + RELATIONS_PER_QUERY]
-            try:
-                tables += _look_up(current_adapter(), chunk)
-            except Exception as error:  # noqa: BLE001
-                print(f"Could not read columns from the database {database}: {error}")
-                unknown += chunk
-    return {"tables": tables, "unknown": unknown}
-
-
-def _look_up(adapter: Any, names: list[list[Any]]) -> list[Json]:
-    from dbt.adapters.capability import Capability
-
-    if (file := _database_file(adapter)) and not file.exists():
-        raise FileNotFoundError(file)  # Connecting would create it.
-    relations = [adapter.Relation.create(database, schema, identifier) for database, schema, identifier in names]
-    with adapter.connection_named(CONNECTION_NAME):
-        if not adapter.supports(Capability.SchemaMetadataByRelations):
-            return [table for relation in relations if (table := _from_columns(adapter, relation))]
-        schemas = frozenset((relation.database, relation.schema) for relation in relations)
-        catalog, errors = adapter.get_filtered_catalog([], schemas, set(relations))
-    if errors:
-        raise errors[0]
-    return _from_catalog_rows([dict(zip(catalog.column_names, row)) for row in catalog])
-
-
-def _from_columns(adapter: Any, relation: Any) -> Json | None:
-    columns = {
-        column.name: {"name": column.name, "type": column.dtype, "index": index}
-        for index, column in enumerate(adapter.get_columns_in_relation(relation))
-    }
-    metadata = {"database": relation.database, "schema": relation.schema, "name": relation.identifier}
-    return {"metadata": metadata, "columns": columns} if columns else None
-
-
-def _from_catalog_rows(rows: list[Json]) -> list[Json]:
-    tables: dict[tuple[str, ...], Json] = {}
-    for row in rows:
-        key = row["table_database"], row["table_schema"], row["table_name"]
-        if key not in tables:
-            tables[key] = {
-                "metadata": {**dict(zip(("database", "schema", "name"), key)), "comment": row.get("table_comment")},
-                "stats": {name.split(":")[1]: {"value": row[name]} for name in row if name.endswith(":value")},
-                "columns": {},
-            }
-        tables[key]["columns"][row["column_name"]] = {
-            "name": row["column_name"],
-            "type": row["column_type"],
-            "index": int(row["column_index"]),
-            "comment": row.get("column_comment"),
-        }
-    return list(tables.values())
+def search_path(adapter: Any) -> str | None:
+    """Where Postgres looks for a bare table name. Roles and databases have settings of their own for that."""
+    if adapter.type() not in ("postgres", "redshift"):
+        return None
+    try:
+        with adapter.connection_named(CONNECTION_NAME):
+            return str(adapter.execute("select array_to_string(current_schemas(false), ',')", fetch=True)[1][0][0])
+    except Exception:  # noqa: BLE001
+        return None  # The lookups that follow report an unreachable warehouse.

@@ -1,0 +1,98 @@
+"""Our questions to the warehouse, which must be answered right and must never cost dbt anything."""
+
+import secrets
+from contextlib import closing
+from urllib.parse import urlsplit
+
+import psycopg2
+import pytest
+
+from tests.support.cluster import PostgresDatabase
+from tests.support.dbt import run_dbt
+from tests.support.events import problems_of
+from tests.support.projects import write_project
+
+pytestmark = pytest.mark.slow
+
+SLOW_CATALOG = """
+{% macro postgres__get_catalog_relations(information_schema, relations) %}
+    {% do run_query('select pg_sleep(' ~ var('seconds') ~ ')') %}
+    {{ return(dbt.postgres__get_catalog_relations(information_schema, relations)) }}
+{% endmacro %}
+"""
+
+
+@pytest.fixture
+def postgres(postgres_url):
+    """Runs SQL as the superuser. Its `profiles` is for a role that owns a new database."""
+    role, server = f"app_{secrets.token_hex(4)}", urlsplit(postgres_url)
+
+    def execute(sql, url):
+        with closing(psycopg2.connect(url)) as connection, connection:
+            connection.cursor().execute(sql.replace("ROLE", role))
+
+    execute("create role ROLE login password 'plain-password'", postgres_url)
+    with PostgresDatabase(postgres_url) as url:
+
+        def run(sql):
+            execute(sql, url)
+
+        run.database, run.role = url.rpartition("/")[2], role
+        run(f"alter database {run.database} owner to ROLE")
+        run.profiles = (
+            f"shop: {{target: dev, outputs: {{dev: {{type: postgres, host: {server.hostname}, port: {server.port},"
+            f" user: {role}, password: plain-password, dbname: {run.database}, schema: marts, retries: 0}}}}}}"
+        )
+        yield run
+    execute("drop role ROLE", postgres_url)
+
+
+def test_a_bare_name_is_looked_for_where_postgres_does(tmp_path, postgres):
+    postgres("set role ROLE; create schema ROLE; create table ROLE.lookup (a int); create table public.lookup (b int)")
+    project = write_project(tmp_path, {"profiles.yml": postgres.profiles, "models/m.sql": "select * from lookup"})
+    database = postgres.database
+    assert run_dbt(project).events.column_edges == {
+        (f"{database}.{postgres.role}.lookup", "a", f"{database}.marts.m", "a")
+    }
+
+
+def test_a_bare_name_is_looked_for_where_duckdb_does(tmp_path):
+    files = {
+        "profiles.yml": """
+            shop:
+              target: dev
+              outputs:
+                dev:
+                  type: duckdb
+                  path: ../warehouse.duckdb
+                  database: marts
+                  attach: [{path: ../marts.duckdb}]
+                  settings: {search_path: other}
+        """,
+        "models/m.sql": "select * from lookup, raw.orders",
+    }
+    setup = """create schema other; create table other.lookup (a int); create table lookup (b int);
+               create schema raw; create table raw.orders (c int)"""
+    edges = run_dbt(write_project(tmp_path, files, setup)).events.table_edges
+    assert edges == {("warehouse.other.lookup", "marts.main.m"), ("warehouse.raw.orders", "marts.main.m")}
+
+
+def test_a_lookup_that_takes_the_last_connection_fails_no_model(tmp_path, postgres):
+    postgres("alter role ROLE connection limit 1")
+    # The pause is before a model connects, which is when a lookup gets in.
+    pause = "{% if execute %}{% for _ in range(3000) %}{% for _ in range(3000) %}{% endfor %}{% endfor %}{% endif %}"
+    files = {f"models/m{number}.sql": f"{pause} select 1 as id" for number in range(12)}
+    project = write_project(tmp_path, files | {"profiles.yml": postgres.profiles, "macros/slow.sql": SLOW_CATALOG})
+    assert len(run_dbt(project, vars={"seconds": 0.7}).events.written) == 12
+
+
+def test_a_lookup_that_hangs_is_given_up(tmp_path, postgres):
+    files = {"profiles.yml": postgres.profiles, "macros/slow.sql": SLOW_CATALOG, "models/m.sql": "select 1 as id"}
+    (tmp_path / "sitecustomize.py").write_text(
+        "from concurrent.futures import Future\n"
+        "result = Future.result\n"
+        "Future.result = lambda future, timeout=None: result(future, timeout and 1)\n"
+    )
+    result = run_dbt(write_project(tmp_path, files), vars={"seconds": 3600}, env={"PYTHONPATH": str(tmp_path)})
+    assert "is not asked again" in result.log
+    assert (result.events.types, problems_of(result.events[-1])) == (["START", "COMPLETE"], [])
