@@ -3,8 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from pathlib import PurePosixPath
+from dataclasses import dataclass, field
 
 from sqlglot import exp
 
@@ -12,7 +11,7 @@ from airflow_dql_lineage.dql.graph import Node, Step
 from airflow_dql_lineage.dql.partial import columns_in_use
 from airflow_dql_lineage.dql.semantics import Semantics
 from airflow_dql_lineage.dql.tables import Tables
-from airflow_dql_lineage.dql.templates import SEMANTIC_MARK, TABLE_MARK, Reference, Template, read_template
+from airflow_dql_lineage.dql.templates import SEMANTIC_MARK, Reference, Template, read_template
 from airflow_dql_lineage.lineage.columns import ColumnLineage, InputColumn
 from airflow_dql_lineage.lineage.described import input_columns
 from airflow_dql_lineage.lineage.identity import Dataset
@@ -29,7 +28,6 @@ from airflow_dql_lineage.sql import (
     parse_table_name,
     trace_columns,
 )
-from airflow_dql_lineage.sql.tables import file_paths
 
 UNKNOWN_COLUMNS = "*"
 
@@ -60,7 +58,7 @@ class Queries:
                 query = parse_query(template.sql, dialect)
                 if template.semantics:
                     query = parse_query(self._with_semantics(query, template), dialect)
-                return _with_files_as_tables(query, template) if query.files else Parsed(template, query)
+                return Parsed(template, query)
             except SqlError as error:
                 errors.append(str(error))
         return Parsed(template, None, errors[0], claimed)
@@ -96,7 +94,7 @@ class Queries:
             if len(nodes) == 1 and not nodes[0].is_behind_ephemeral:
                 meanings[written] = nodes[0]
         step.read(map(self._tables.file, query.files))
-        return meanings
+        return meanings | {name: self._tables.file(path) for name, path in query.file_tables.items()}
 
     def trace(self, parsed: Parsed, step: Step) -> Traced:
         meanings = self.read(parsed, step)
@@ -152,8 +150,6 @@ class Queries:
     def _referred(self, reference: Reference, step: Step) -> list[Node]:
         """DQL's `ref` prefers a block, and dbt's a model."""
         kind, name, tables = reference.kind, reference.name, self._tables
-        if kind == "file":
-            return [tables.file(name)]
         block = self._blocks.get(name) if kind in ("ref", "dbt_ref", "@block") else None
         nodes = [block] if block and block is not step.output else []
         source = reference.within if kind == "dbt_source" else ""
@@ -182,19 +178,6 @@ class Queries:
             return f"({' + '.join(parts)}\n)" if parts else "?"
 
         return re.sub(rf"{SEMANTIC_MARK}\d+_", expand, statement.sql(query.rules.grammar))
-
-
-def _with_files_as_tables(query: Query, template: Template) -> Parsed:
-    """Only a table's columns are traced. Several files that are read as one stay as they are."""
-    statements, tables = [statement.copy() for statement in query.statements], dict(template.tables)
-    for item in [item for statement in statements for item in statement.find_all(exp.Table)]:
-        if len(paths := file_paths(item, query.rules)) == 1:
-            mark = f"{TABLE_MARK}file_{len(tables)}"
-            tables[mark] = Reference("file", paths[0])
-            item.set("this", exp.to_identifier(re.sub(r"\W", "_", PurePosixPath(paths[0]).stem), quoted=True))
-            item.set("db", exp.to_identifier(mark))
-    sql = ";".join(statement.sql(query.rules.grammar) for statement in statements)
-    return Parsed(replace(template, tables=tables), parse_query(sql, query.rules.name))
 
 
 def _marked(written: TableName, template: Template) -> Reference | None:

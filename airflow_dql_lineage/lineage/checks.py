@@ -9,6 +9,7 @@ from openlineage.client.facet_v2 import data_quality_assertions_dataset, test_ru
 from airflow_dql_lineage.lineage.catalog import Table
 from airflow_dql_lineage.lineage.manifest import TEST_TYPES, Json, Manifest, config
 from airflow_dql_lineage.lineage.processor import expected_from_test_config
+from airflow_dql_lineage.lineage.reads import Reader
 
 # Gives SQL as it may be sent. Without one, none is.
 ShowSql = Callable[[str], str]
@@ -21,6 +22,8 @@ class CheckGroup:
     subject: Json
     waiting: set[str] = field(default_factory=set)
     results: list[Json] = field(default_factory=list)
+    # Set on a singular test's own run, which is about what it reads without ref().
+    reader: Reader | None = None
 
 
 class TestGroups:
@@ -37,14 +40,16 @@ class TestGroups:
                     group.waiting.add(unique_id)
                     self._groups_of[unique_id].append(group)
 
-    def add(self, result: Json) -> list[CheckGroup]:
-        """The groups that this result completes."""
+    def add(self, result: Json, reader: Reader | None = None) -> list[CheckGroup]:
+        """The groups that this result completes. A singular test's `reader` tells what it really reads."""
+        read = {parent["unique_id"] for parent in reader.parents} if reader else None
         groups = self._groups_of.pop(result["unique_id"], [])
         for group in groups:
             group.waiting.discard(result["unique_id"])
-            if result["status"] != "skipped":
+            if result["status"] != "skipped" and (read is None or group.subject["unique_id"] in read):
                 group.results.append(result)
         complete = [self._open.pop(group.subject["unique_id"]) for group in groups if not group.waiting]
+        complete += [CheckGroup(reader.node, results=[result], reader=reader)] if reader else []
         return [group for group in complete if group.results]
 
     def rest(self) -> list[CheckGroup]:

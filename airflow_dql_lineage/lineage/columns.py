@@ -10,7 +10,16 @@ from airflow_dql_lineage.lineage.manifest import Json, config
 from airflow_dql_lineage.lineage.reads import Reader, Reads
 from airflow_dql_lineage.lineage.relations import Relations
 from airflow_dql_lineage.lineage.snapshots import snapshot_columns, with_snapshot_columns
-from airflow_dql_lineage.sql import Column, Origin, SqlError, TableName, Transformation, infer_columns, trace_columns
+from airflow_dql_lineage.sql import (
+    Column,
+    Origin,
+    SqlError,
+    TableName,
+    Transformation,
+    infer_columns,
+    parse_query,
+    trace_columns,
+)
 
 
 @dataclass(frozen=True)
@@ -27,6 +36,8 @@ class ColumnLineage:
     keys: list[InputColumn] = field(default_factory=list)
     # The reason for each column that is not in `columns`.
     untraced: dict[str, str] = field(default_factory=dict)
+    # The reasons why some keys are not in `keys`.
+    key_gaps: frozenset[str] = frozenset()
 
 
 def trace(reader: Reader, reads: Reads, output: Table, own: Dataset) -> ColumnLineage:
@@ -41,7 +52,7 @@ def trace(reader: Reader, reads: Reads, output: Table, own: Dataset) -> ColumnLi
     except SqlError as error:
         return ColumnLineage(untraced={column.name: str(error) for column in output.columns})
     if node["resource_type"] == "snapshot":
-        traced = with_snapshot_columns(traced, node)
+        traced = with_snapshot_columns(traced, node, lambda text: _trace_over_query(text, reader, reads))
 
     def inputs(origins: Iterable[Origin]) -> list[InputColumn]:
         """Two names in a query can be one table, and a model is not its own input."""
@@ -52,7 +63,17 @@ def trace(reader: Reader, reads: Reads, output: Table, own: Dataset) -> ColumnLi
         return [InputColumn(dataset, name, how) for (dataset, name), how in merged.items() if dataset != own]
 
     columns = {name: inputs(origins) for name, origins in traced.columns.items()}
-    return ColumnLineage(columns, inputs(traced.dataset), traced.untraced)
+    return ColumnLineage(columns, inputs(traced.dataset), traced.untraced, traced.key_gaps)
+
+
+def _trace_over_query(expression: str, reader: Reader, reads: Reads) -> tuple[Origin, ...] | None:
+    dialect = reader.query.rules.name if reader.query else None
+    try:
+        query = parse_query(f"select {expression}\nas result from (\n{reader.sql}\n) snapshot_query", dialect)
+        traced = trace_columns(query, _schemas(reads))
+    except SqlError:
+        return None
+    return None if traced.untraced else tuple(origin for origins in traced.columns.values() for origin in origins)
 
 
 def infer_table(reader: Reader, reads: Reads, relations: Relations) -> Table | None:

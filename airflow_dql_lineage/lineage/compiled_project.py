@@ -22,8 +22,7 @@ from airflow_dql_lineage.lineage.invocation import InvocationLineage
 from airflow_dql_lineage.lineage.manifest import BUILT_TYPES, Json, Manifest, is_relation
 from airflow_dql_lineage.lineage.reads import Reader, Reads
 from airflow_dql_lineage.lineage.relations import Relations
-from airflow_dql_lineage.sql import Column, Query, TableName, Transformation
-from airflow_dql_lineage.sql.scope import MISSING_COLUMN
+from airflow_dql_lineage.sql import MISSING_COLUMN, Column, Query, TableName, Transformation
 from airflow_dql_lineage.version import PRODUCER
 
 # The columns that relations had before, by dbt id or else by dataset name.
@@ -122,11 +121,12 @@ class CompiledProject(InvocationLineage):
         table = self.relations.catalog.find(reader.target)
         if table and (lineage := self._trace_with_lost_columns(reader, table)):
             unresolved = [name for name, reason in lineage.untraced.items() if reason == MISSING_COLUMN]
-            output = run.targets[0]
-            output.facets = (output.facets or {}) | {
-                "columnLineage": column_lineage_facet(lineage),
-                "unresolvedColumns": UnresolvedColumns(unresolved),
-            }
+            # Without its key the whole query fails. Only `former` can vouch for other inputs than ephemeral models.
+            if MISSING_COLUMN in lineage.key_gaps and reader.node.get("extra_ctes"):
+                unresolved = [column.name for column in table.columns]
+            for output in run.targets:
+                output.facets = (output.facets or {}) | {"columnLineage": column_lineage_facet(lineage)}
+            run.targets[0].facets = (run.targets[0].facets or {}) | {"unresolvedColumns": UnresolvedColumns(unresolved)}
         return run
 
     def _type_seed(self, name: TableName) -> None:

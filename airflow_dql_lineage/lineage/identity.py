@@ -60,7 +60,7 @@ def file_dataset(location: str | PurePath, folder: Path) -> Dataset:
     """A local file, relative to the folder, or a URL without its credentials and query."""
     text = str(location).removeprefix("file://")
     if "://" not in text:
-        return Dataset("file", os.path.normpath(folder / text))
+        return Dataset("file", os.path.normpath(folder / (Path(text).expanduser() if text.startswith("~/") else text)))
     url = urlsplit(text)
     # Azure's `container@account` is the only user part that is no credential.
     host = url.netloc if url.scheme.startswith(("abfs", "wasb")) and not url.password else url.netloc.rpartition("@")[2]

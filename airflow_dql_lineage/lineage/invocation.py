@@ -17,7 +17,7 @@ from airflow_dql_lineage.lineage.manifest import BUILT_TYPES, Json, Manifest, is
 from airflow_dql_lineage.lineage.naming import Warehouse
 from airflow_dql_lineage.lineage.node_runs import GOOD_STATUSES, NodeRuns
 from airflow_dql_lineage.lineage.reads import Reader
-from airflow_dql_lineage.lineage.relations import Relation, Relations, is_external
+from airflow_dql_lineage.lineage.relations import Relation, Relations
 from airflow_dql_lineage.version import PRODUCER
 
 log = logging.getLogger(__name__)
@@ -112,25 +112,32 @@ class InvocationLineage:
             unique_id, kind = result["unique_id"], result["unique_id"].partition(".")[0]
             self._statuses[unique_id] = result["status"]
             with self._guard(unique_id):
-                groups += self._tests.add(result)
+                groups += self._tests.add(result, self._reader(result) if self._is_singular_test(result) else None)
                 if result["status"] in DID_NOT_RUN or kind not in (*BUILT_TYPES, "source"):
                     continue
                 node = self.manifest.nodes[unique_id]
                 if kind == "source":
                     groups.append(CheckGroup(node, results=[result]))
                 elif is_relation(node):
-                    code = result.get("compiled_code") or node.get("compiled_code")
-                    builds.append((result, Reader(node, self.manifest.parents(node), code, self.relations)))
+                    builds.append((result, self._reader(result)))
         return self._describe(builds, groups)
+
+    def _is_singular_test(self, result: Json) -> bool:
+        node = self.manifest.nodes.get(result["unique_id"], {})
+        return node.get("resource_type") == "test" and not node.get("test_metadata") and result["status"] != "skipped"
+
+    def _reader(self, result: Json) -> Reader:
+        node = self.manifest.nodes[result["unique_id"]]
+        code = result.get("compiled_code") or node.get("compiled_code")
+        return Reader(node, self.manifest.parents(node), code, self.relations)
 
     def _describe(self, builds: Sequence[tuple[Json, Reader]], groups: Sequence[CheckGroup]) -> Iterator[NodeRun]:
         relations = self.relations
         with self._guard("catalog"):
-            tested = [
-                group.subject for group in groups if is_relation(group.subject) and not is_external(group.subject)
-            ]
+            tested = [name for one in groups if is_relation(one.subject) for name in relations.names_of(one.subject)]
+            readers = [*(reader for _, reader in builds), *(group.reader for group in groups if group.reader)]
             relations.catalog.look_up(
-                read=[*map(relations.name_of, tested), *(name for _, reader in builds for name in reader.names())],
+                read=[*tested, *(name for reader in readers for name in reader.names())],
                 written=[reader.target for _, reader in builds],
             )
         for result, reader in builds:
@@ -138,7 +145,17 @@ class InvocationLineage:
                 yield self._build_run(result, reader)
         for group in groups:
             with self._guard(group.subject["unique_id"]):
-                yield self.runs.check(group, relations.of(group.subject) if is_relation(group.subject) else [])
+                yield from self._check_run(group)
+
+    def _check_run(self, group: CheckGroup) -> Iterator[NodeRun]:
+        if not group.reader:
+            yield self.runs.check(group, self.relations.of(group.subject) if is_relation(group.subject) else [])
+            return
+        reads = group.reader.resolve()
+        self.problems += [(group.subject["unique_id"], problem) for problem in reads.problems]
+        undeclared = [relation for relation in reads.inputs if not relation.node]
+        if undeclared or not group.reader.parents:
+            yield self.runs.check(group, undeclared)
 
     def _build_run(self, result: Json, reader: Reader) -> NodeRun:
         relations, node = self.relations, reader.node
@@ -149,6 +166,9 @@ class InvocationLineage:
         if written and not (table and table.live) and (table := columns.infer_table(reader, reads, relations)):
             relations.catalog.add(table)
         target = relations.table(reader.target, node)
+        file = relations.written_file(node) if relations.writes_file(node) else None
+        if relations.writes_file(node) and not file:
+            problems.append("the file that it writes is left out: its location is a template, or needs the profile")
         if written:
             problems += _unknown_columns([target, *reads.inputs])
             if table and node["resource_type"] != "seed":
@@ -157,7 +177,8 @@ class InvocationLineage:
                 self._columns_traced += len(lineage.columns)
                 problems += _untraced_columns(lineage)
         self.problems += [(node["unique_id"], problem) for problem in problems]
-        return self.runs.build(result, target, reads.inputs, reader.sql, lineage, problems)
+        targets = [target, file] if file else [target]
+        return self.runs.build(result, targets, reads.inputs, reader.sql, lineage, problems)
 
     @contextmanager
     def _guard(self, subject: str) -> Iterator[None]:

@@ -49,7 +49,7 @@ class NodeRuns:
     def build(
         self,
         result: Json,
-        target: Relation,
+        targets: Sequence[Relation],
         inputs: Sequence[Relation],
         sql: str | None,
         columns: ColumnLineage | None,
@@ -58,14 +58,14 @@ class NodeRuns:
         node = self._manifest.nodes[result["unique_id"]]
         run = self._run(node["unique_id"], node["resource_type"].upper(), node, [result], problems)
         run.inputs = [self._input(relation) for relation in inputs]
-        run.targets = [self._output(target, result, columns)]
+        run.targets = [self._output(target, result, columns) for target in targets]
         if description := node.get("description"):
             run.job_facets["documentation"] = documentation_job.DocumentationJobFacet(description, producer=PRODUCER)
         if sql and self._show_sql:
             run.job_facets["sql"] = sql_job.SQLJobFacet(self._show_sql(sql), self._warehouse.adapter, producer=PRODUCER)
         if query_id := self._processor.query_id(result):
             run.result_facets["externalQuery"] = external_query_run.ExternalQueryRunFacet(
-                query_id, target.dataset.namespace, producer=PRODUCER
+                query_id, targets[0].dataset.namespace, producer=PRODUCER
             )
         if batches := result.get("batch_results"):
             run.result_facets["dbt_result"] = DbtResultRunFacet(

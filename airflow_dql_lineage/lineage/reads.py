@@ -1,6 +1,7 @@
 """What a node reads: the relations that it declares, set right by what its SQL says."""
 
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass, field, replace
 
 from airflow_dql_lineage.lineage.identity import Dataset
 from airflow_dql_lineage.lineage.manifest import Json
@@ -8,11 +9,13 @@ from airflow_dql_lineage.lineage.naming import dotted
 from airflow_dql_lineage.lineage.relations import Relation, Relations, is_external
 from airflow_dql_lineage.sql import Query, SqlError, TableName, parse_query
 
+_HINT = re.compile(r"[\s*-]*(depends_on|depends on:)", re.IGNORECASE)
+
 
 @dataclass
 class Reads:
     inputs: list[Relation] = field(default_factory=list)
-    # What each of the query's table names stands for. That may be the node's own table.
+    # What each of the query's tables and files stands for. That may be the node's own table.
     meanings: dict[TableName, Relation] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
 
@@ -35,20 +38,19 @@ class Reader:
         tables = self.query.tables if self.query else ()
         self._candidates = {name: relations.warehouse.candidates(name, self.target.database) for name in tables}
         self._in_query = {relations.key(name) for names in self._candidates.values() for name in names}
-        self._parents = [self._as_compiled(parent) for parent in parents if not self._only_mentioned(parent)]
+        self.parents = [self._as_compiled(parent) for parent in parents if not self._only_mentioned(parent)]
 
     def names(self) -> list[TableName]:
-        declared = [self._relations.name_of(parent) for parent in self._parents if not is_external(parent)]
-        return [*declared, *(name for names in self._candidates.values() for name in names)]
+        declared = [name for parent in self.parents for name in self._relations.names_of(parent)]
+        files = self.query.file_tables if self.query else ()
+        return [*declared, *(name for names in self._candidates.values() for name in names), *files]
 
     def resolve(self) -> Reads:
         relations = self._relations
         reads = Reads(problems=list(self._problems))
-        found = [relation for parent in self._parents for relation in relations.of(parent)]
+        found = [relation for parent in self.parents for relation in relations.of(parent)]
         declared = {
-            relations.key(relations.name_of(node)): node
-            for node in (*self._parents, self.node)
-            if not is_external(node)
+            relations.key(relations.name_of(node)): node for node in (*self.parents, self.node) if not is_external(node)
         }
         for written, candidates in self._candidates.items():
             if relation := self._meaning(written, candidates, declared):
@@ -58,12 +60,17 @@ class Reader:
                     f"{dotted(written)} is left out: the warehouse does not list it as a table or view"
                 )
         found += reads.meanings.values()
-        found += [relations.file(location) for location in (self.query.files if self.query else ())]
+        if self.query:
+            found += relations.files(self.query)
+            for name, location in self.query.file_tables.items():
+                reads.meanings[name] = replace(relations.file(location), table=relations.as_read(name))
         if self.node["resource_type"] == "seed":
             found.append(relations.file(relations.seed_file(self.node)))
         inputs: dict[Dataset, Relation] = {}
         for relation in found:
-            inputs.setdefault(relation.dataset, relation)
+            first = inputs.setdefault(relation.dataset, relation)
+            if relation.is_file and relation.table:  # The query may read a source's file in other ways too.
+                inputs[relation.dataset] = replace(first, table=relation.table)
         inputs.pop(relations.table(self.target).dataset, None)
         reads.inputs = list(inputs.values())
         return reads
@@ -99,5 +106,6 @@ class Reader:
         text = parent.get("relation_name")
         if not (text and self.sql and self.query) or self._is_in_query(parent):
             return False
-        mentions = sum(comment.count(text) for comment in self.query.comments if "depends" not in comment.lower())
-        return mentions > 0 and mentions == self.sql.count(text)
+        name = re.compile(rf"(?<!\w){re.escape(text)}(?!\w)")
+        mentions = sum(len(name.findall(comment)) for comment in self.query.comments if not _HINT.match(comment))
+        return mentions > 0 and mentions == len(name.findall(self.sql))

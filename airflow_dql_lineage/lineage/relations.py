@@ -1,13 +1,13 @@
 """Where a dbt node lives: the table that it names, or the files that stand in for it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from airflow_dql_lineage.lineage.catalog import Catalog, Table
 from airflow_dql_lineage.lineage.identity import Dataset, file_dataset
-from airflow_dql_lineage.lineage.manifest import Json, meta
+from airflow_dql_lineage.lineage.manifest import Json, config, meta
 from airflow_dql_lineage.lineage.naming import Warehouse, dotted
-from airflow_dql_lineage.sql import SqlError, TableName, parse_query, parse_table_name
+from airflow_dql_lineage.sql import Query, SqlError, TableName, parse_query, parse_table_name
 
 
 @dataclass(frozen=True)
@@ -49,15 +49,55 @@ class Relations:
     def file(self, location: str | Path, node: Json | None = None) -> Relation:
         return Relation(self.warehouse.renames.apply(file_dataset(location, self.project_dir)), node, is_file=True)
 
+    def files(self, query: Query, node: Json | None = None) -> list[Relation]:
+        """The files that a query reads, each with the columns that its readers find in it."""
+        tables: dict[str, Table] = {}
+        for name, location in query.file_tables.items():
+            if table := self.as_read(name):
+                earlier = tables[location].columns if location in tables else ()
+                left_out = query.added_columns(name) | {column.name for column in earlier}
+                new = (column for column in table.columns if column.name not in left_out)
+                tables[location] = replace(table, columns=(*earlier, *new))
+        return [replace(self.file(location, node), table=tables.get(location)) for location in query.files]
+
+    def as_read(self, file_table: TableName) -> Table | None:
+        """Letter case counts in a path, also where it does not in a table's name."""
+        table = self.catalog.find(file_table)
+        return table if table and table.name == file_table else None
+
     def of(self, node: Json) -> list[Relation]:
         """One table, or the files of a dbt-duckdb source with an `external_location`."""
         if not is_external(node):
             return [self.table(self.name_of(node), node)]
+        query = self._external_query(node)
+        return self.files(query, node) if query else []
+
+    def names_of(self, node: Json) -> list[TableName]:
+        """What the catalog must be asked, for `of` to have the columns."""
+        if not is_external(node):
+            return [self.name_of(node)]
+        query = self._external_query(node)
+        return list(query.file_tables) if query else []
+
+    def _external_query(self, source: Json) -> Query | None:
         try:
-            files = parse_query(f"select 1 from {node['relation_name']}", self.warehouse.dialect).files
+            return parse_query(f"select 1 from {source['relation_name']}", self.warehouse.dialect)
         except SqlError:
-            return []
-        return [self.file(location, node) for location in files]
+            return None
+
+    def writes_file(self, node: Json) -> bool:
+        return self.warehouse.adapter == "duckdb" and config(node).get("materialized") == "external"
+
+    def written_file(self, node: Json) -> Relation | None:
+        """Where dbt-duckdb puts an `external` model. None if only Jinja or the profile could tell."""
+        settings, root = config(node), self.warehouse.connection.get("external_root")
+        options = {key.lower(): value for key, value in (settings.get("options") or {}).items()}
+        suffix = "" if "partition_by" in options else f".{settings.get('format', options.get('format') or 'parquet')}"
+        location = settings.get("location") or (root and f"{root}/{node.get('alias') or node['name']}{suffix}")
+        if not location or any(mark in location for mark in ("{{", "{%", "{#")):
+            return None
+        table = self.catalog.find(self.name_of(node))
+        return replace(self.file(location), table=table)
 
     def seed_file(self, node: Json) -> Path:
         return Path(self.project_dir, node.get("root_path") or "", node["original_file_path"])

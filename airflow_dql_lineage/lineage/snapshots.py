@@ -1,9 +1,12 @@
 """The columns that dbt adds to a snapshot's query, and where their values come from."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from airflow_dql_lineage.lineage.manifest import Json, config
 from airflow_dql_lineage.sql import ColumnTrace, Origin, Transformation
+
+Origins = tuple[Origin, ...]
 
 HASHED = Transformation("DIRECT", "TRANSFORMATION", masking=True)
 TIME_COLUMNS = ("dbt_updated_at", "dbt_valid_from", "dbt_valid_to")
@@ -18,14 +21,19 @@ def snapshot_columns(node: Json) -> dict[str, str]:
     return {name: renamed.get(name) or name for name in added}
 
 
-def with_snapshot_columns(traced: ColumnTrace, node: Json) -> ColumnTrace:
+def with_snapshot_columns(traced: ColumnTrace, node: Json, trace: Callable[[str], Origins | None]) -> ColumnTrace:
+    """`trace` gives the origins of an expression over the query's columns, or None if they are not all known."""
     by_name = {name.lower(): origins for name, origins in traced.columns.items()}
 
-    def origins_of(setting: str) -> tuple[Origin, ...] | None:
-        """None if the setting is an expression, and not a traced column."""
+    def origins_of(setting: str) -> Origins | None:
         value = config(node).get(setting) or []
-        names = [name.strip('"`').lower() for name in ([value] if isinstance(value, str) else value)]
-        return tuple(origin for name in names for origin in by_name[name]) if set(names) <= set(by_name) else None
+        found: Origins = ()
+        for text in [value] if isinstance(value, str) else value:
+            name = text.strip('"`').lower()
+            if (origins := by_name[name] if name in by_name else trace(text)) is None:
+                return None
+            found += origins
+        return found
 
     key, updated_at = origins_of("unique_key"), origins_of("updated_at")
     hashed = None if key is None or updated_at is None else tuple(map(_hashed, key + updated_at))
@@ -36,11 +44,11 @@ def with_snapshot_columns(traced: ColumnTrace, node: Json) -> ColumnTrace:
     for name in [name for name in untraced if name.lower() in added]:
         origins = added[name.lower()]
         if origins is None:
-            untraced[name] = "the snapshot's unique_key or updated_at is an expression"
+            untraced[name] = "the snapshot's unique_key or updated_at is not traced"
         else:
             columns[name] = origins
             del untraced[name]
-    return ColumnTrace(columns, traced.dataset, untraced)
+    return replace(traced, columns=columns, untraced=untraced)
 
 
 def _hashed(origin: Origin) -> Origin:

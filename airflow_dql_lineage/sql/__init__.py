@@ -2,9 +2,11 @@
 
 from airflow_dql_lineage.sql.model import Column, ColumnTrace, Origin, SqlError, TableName, Transformation
 from airflow_dql_lineage.sql.parse import Query, parse_query, parse_table_name
+from airflow_dql_lineage.sql.scope import MISSING_COLUMN
 from airflow_dql_lineage.sql.trace import infer_columns, trace_columns
 
 __all__ = [
+    "MISSING_COLUMN",
     "Column",
     "ColumnTrace",
     "Origin",

@@ -8,6 +8,7 @@ from sqlglot import exp
 
 from airflow_dql_lineage.sql.datatypes import members_of, spread
 from airflow_dql_lineage.sql.expressions import evaluate
+from airflow_dql_lineage.sql.files import FileRead
 from airflow_dql_lineage.sql.from_clause import FromClause, alias_columns
 from airflow_dql_lineage.sql.guard import describe
 from airflow_dql_lineage.sql.model import Column, SqlError, TableName
@@ -18,10 +19,21 @@ from airflow_dql_lineage.sql.row_keys import implicit_group_keys, row_keys
 from airflow_dql_lineage.sql.scope import Context, Scope, Source
 from airflow_dql_lineage.sql.set_operations import Branches
 from airflow_dql_lineage.sql.table_functions import values_fields
-from airflow_dql_lineage.sql.tables import file_paths, first_branch, is_dual, table_name
-from airflow_dql_lineage.sql.values import Field, Relation, Role, Value, unknown_columns, with_distinct_names
+from airflow_dql_lineage.sql.tables import first_branch, is_dual, table_name
+from airflow_dql_lineage.sql.values import (
+    CONSTANT,
+    WIDTH_MISMATCH,
+    Field,
+    Relation,
+    Role,
+    Value,
+    merge,
+    unknown_columns,
+    with_distinct_names,
+)
 
 _LATERAL_ALIASES = {"", "duckdb", "snowflake", "redshift", "spark", "databricks", "dremio", "teradata"}
+_UNKNOWN_FILE = "it comes from a file whose columns are unknown"
 
 
 class Binder:
@@ -30,7 +42,7 @@ class Binder:
     def __init__(self, query: Query, schemas: Mapping[TableName, Sequence[Column]]) -> None:
         self.inputs: list[tuple[TableName, str]] = []
         """The input columns, by the numbers that edges use."""
-        self.context = Context(query.rules, self.bind)
+        self.context = Context(query.rules, self.bind, set())
         self._rules = query.rules
         self._references = query.references
         self._schemas = schemas
@@ -103,17 +115,42 @@ class Binder:
     def _lookup(self, item: exp.Expr) -> Relation | None:
         if cte := self._references.ctes.get(id(item)):
             return self._ctes.get(id(cte)) or self._bind_cte(cte, None)
+        if read := self._references.files.get(id(item)):
+            return self._files(read)
         if name := self._references.tables.get(id(item)):
-            if name not in self._tables:
-                self._tables[name] = self._table(name)
-            return self._tables[name]
+            return self._table(name)
         if not isinstance(item, exp.Table) or id(item) in self._references.paths:
             return None
-        if file_paths(item, self._rules) or isinstance(item.this, exp.Var | exp.Literal):
-            return Relation([unknown_columns("it comes from a file")])
+        if isinstance(item.this, exp.Var | exp.Literal):
+            return Relation([unknown_columns(_UNKNOWN_FILE)])
         return Relation([]) if (name := table_name(item, self._rules)) and is_dual(name, self._rules) else None
 
+    def _files(self, read: FileRead) -> Relation:
+        """A column comes from each file that has it."""
+        if not read.tables or not all(map(self._schemas.get, read.tables)):
+            return Relation([unknown_columns(_UNKNOWN_FILE)])
+        key = self._rules.key
+        files = [{key(field.name): field for field in self._table(name).fields} for name in read.tables]
+        added = {key(name): name for name in read.added}
+        shown = [field for file in (files if read.by_name else files[:1]) for field in file.values()]
+        if len(files) > 1 and read.by_name:
+            shown.sort(key=lambda field: key(field.name) in added)
+        fields: dict[str, Field] = {}
+        for field in shown:
+            held = [file[key(field.name)].value for file in files if key(field.name) in file]
+            value = merge(held) if read.by_name or len(held) == len(files) else Value(gap=WIDTH_MISMATCH)
+            fields.setdefault(key(field.name), Field(field.name, value))
+        for own, name in added.items():
+            fields[own] = Field(name, Value(typed=fields[own].value.type if own in fields else None))
+        fields.setdefault("filename", Field("filename", CONSTANT, hidden=True))  # DuckDB has it unasked.
+        return Relation(list(fields.values()))
+
     def _table(self, name: TableName) -> Relation:
+        if name not in self._tables:
+            self._tables[name] = self._numbered(name)
+        return self._tables[name]
+
+    def _numbered(self, name: TableName) -> Relation:
         columns = self._schemas.get(name)
         if not columns:
             return Relation([unknown_columns("it reads a table whose columns are unknown")])

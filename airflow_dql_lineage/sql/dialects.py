@@ -25,7 +25,8 @@ class Rules:
     def stored(self, identifier: exp.Expr) -> str:
         """Spell an identifier as the warehouse stores it."""
         text = identifier.name
-        return text if identifier.args.get("quoted") and not self.folds_quoted else self.fold(text)
+        text = text if identifier.args.get("quoted") and not self.folds_quoted else self.fold(text)
+        return text.encode()[:_POSTGRES_NAME_BYTES].decode(errors="ignore") if self.name == "postgres" else text
 
     def key(self, stored_name: str) -> str:
         """Give the same text for any two stored names that the warehouse takes to be one."""
@@ -36,6 +37,7 @@ class Rules:
         return identifier.name.lower() if self.ignores_case else self.stored(identifier)
 
 
+_POSTGRES_NAME_BYTES = 63
 _UPPER = {"snowflake", "oracle", "exasol"}
 _LOWER = {"postgres", "materialize", "risingwave"}
 _LOWER_EVEN_QUOTED = {"redshift", "trino", "presto", "athena", "spark", "databricks", "hive"}

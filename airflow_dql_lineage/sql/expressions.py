@@ -10,9 +10,9 @@ from sqlglot import exp
 
 from airflow_dql_lineage.sql import stars
 from airflow_dql_lineage.sql.datatypes import element_of, infer_type, is_array, member_of
+from airflow_dql_lineage.sql.files import function_name
 from airflow_dql_lineage.sql.operands import is_hash, operands, own_role
 from airflow_dql_lineage.sql.scope import MISSING_COLUMN, Scope
-from airflow_dql_lineage.sql.tables import function_name
 from airflow_dql_lineage.sql.values import (
     CONSTANT,
     NULL_TYPE,

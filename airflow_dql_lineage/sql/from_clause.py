@@ -207,6 +207,7 @@ class FromClause:
             ours, theirs = (side.own_column(key(name)) or Value(gap=MISSING_COLUMN) for side in (scope, right))
             if join.method != "NATURAL" or not (ours.gap or theirs.gap):
                 self.keys |= used_as(ours.edges | theirs.edges, Role.JOIN)
+                scope.context.key_gaps.update(filter(None, (ours.gap, theirs.gap)))
             if join.side == "FULL":
                 merged[key(name)] = Field(name, merge([ours, theirs]).through(Role.TRANSFORMATION))
             else:
@@ -230,9 +231,11 @@ class FromClause:
 def key_edges(node: exp.Expr, role: Role, scope: Scope) -> frozenset[Edge]:
     """Give the columns that a key reads. What cannot be traced is left out, since no column's value rests on it."""
     try:
-        return used_as(evaluate(node, scope).edges, role)
+        value = evaluate(node, scope)
     except Exception:  # noqa: BLE001 - an unforeseen shape must not cost the columns
         return frozenset()
+    scope.context.key_gaps.update(filter(None, [value.gap]))
+    return used_as(value.edges, role)
 
 
 def _is_bracketed_join(item: exp.Subquery) -> bool:

@@ -56,3 +56,5 @@ class ColumnTrace:
     """The join, filter, group and sort keys, which shape every column."""
     untraced: dict[str, str]
     """The reason for each output column that could not be traced."""
+    key_gaps: frozenset[str] = frozenset()
+    """The reasons why `dataset` lacks some keys."""

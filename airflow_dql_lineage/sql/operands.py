@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from sqlglot import exp
 
-from airflow_dql_lineage.sql.tables import function_name
+from airflow_dql_lineage.sql.files import function_name
 from airflow_dql_lineage.sql.values import Role
 
 _HASH = re.compile(

@@ -24,7 +24,7 @@ _SHORTEST_CUT_NAME = 60  # Postgres cuts a name at the last whole character with
 
 def match_outputs(fields: Sequence[Field], names: Sequence[str], rules: Rules, *, by_name: bool) -> dict[str, Value]:
     """Find each name's value: by name, by position where the warehouse made the name up, or among unknown columns."""
-    placed = {} if by_name else by_position(fields, names)
+    placed = by_position(fields, names) if not by_name or _line_up(fields, names) else {}
     wanted = {name.lower() for name in names}
     named = _ByName(fields, wanted, rules)
     unknown = [field for field in fields if field.wildcard]
@@ -40,6 +40,21 @@ def match_outputs(fields: Sequence[Field], names: Sequence[str], rules: Rules, *
             value = maybe if maybe.gap or not by_name else None
         values[name] = value or _NOT_IN_QUERY
     return values
+
+
+def _line_up(fields: Sequence[Field], names: Sequence[str]) -> bool:
+    """Tell whether a table that may be older than its query has just the query's columns, in the same order."""
+    if len(fields) != len(names) or any(field.wildcard for field in fields):
+        return False
+    pairs = zip(fields, map(str.lower, names), strict=True)
+    unmatched = [(field, name) for field, name in pairs if field.name.lower() != name]
+    if any(field.exact for field, _ in unmatched):
+        return False
+    # Two columns without names could have changed places.
+    return len(unmatched) == 1 or all(
+        [other for _, other in unmatched if all(word in other for word in field.words)] == [name]
+        for field, name in unmatched
+    )
 
 
 class _ByName:

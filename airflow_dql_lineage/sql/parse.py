@@ -23,6 +23,8 @@ class Query:
     """The physical tables read, each once, in the order of the text."""
     files: tuple[str, ...] = field(repr=False)
     """The literal paths and URLs read."""
+    file_tables: dict[TableName, str] = field(repr=False)
+    """Those that are bound as tables, each named by the SQL that reads it. Never show a name: it may hold a secret."""
     written: tuple[TableName, ...]
     """The targets of INSERT, CREATE, MERGE, UPDATE and DELETE."""
     comments: tuple[str, ...] = field(repr=False)
@@ -31,6 +33,10 @@ class Query:
     rules: Rules = field(repr=False)
     memo: dict[str, object] = field(repr=False, default_factory=dict)
     """The last walk, which tracing and inference share."""
+
+    def added_columns(self, file_table: TableName) -> set[str]:
+        """Name the columns that a file's reader adds, such as `filename`."""
+        return {name for read in self.references.files.values() if file_table in read.tables for name in read.added}
 
 
 def parse_query(sql: str, dialect: str | None) -> Query:
@@ -49,7 +55,8 @@ def parse_query(sql: str, dialect: str | None) -> Query:
         references = References(statements, rules)
     return Query(
         tables=tuple(dict.fromkeys(references.read)),
-        files=tuple(dict.fromkeys(references.files)),
+        files=tuple(dict.fromkeys(path for read in references.files.values() for path in read.paths)),
+        file_tables={name: path for read in references.files.values() for name, path in read.tables.items()},
         written=tuple(dict.fromkeys(references.written)),
         comments=comments,
         statements=statements,

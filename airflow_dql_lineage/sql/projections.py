@@ -10,10 +10,10 @@ from airflow_dql_lineage.sql import stars
 from airflow_dql_lineage.sql.datatypes import element_of, is_array, members_of, spread
 from airflow_dql_lineage.sql.dialects import Rules
 from airflow_dql_lineage.sql.expressions import evaluate
+from airflow_dql_lineage.sql.files import function_name
 from airflow_dql_lineage.sql.guard import describe
 from airflow_dql_lineage.sql.scope import Scope
 from airflow_dql_lineage.sql.table_functions import function_fields
-from airflow_dql_lineage.sql.tables import function_name
 from airflow_dql_lineage.sql.values import Field, Relation, Role, Value, unknown_columns, wildcard
 
 _GENERATORS = (exp.Explode, exp.Inline, exp.Stack)
@@ -43,7 +43,12 @@ def _project(item: exp.Expr, scope: Scope) -> list[Field]:
         return _for_each_column(node, selectors, alias, scope)
     defined = scope.overrides.get(alias)
     value = (defined and defined()) or evaluate(node, scope)
-    return [Field(alias, value)] if alias else [Field(*_default_name(node, value, rules))]
+    return [Field(alias, value)] if alias else [Field(*_default_name(node, value, rules), words=_words(node))]
+
+
+def _words(node: exp.Expr) -> tuple[str, ...]:
+    parts = node.find_all(exp.Column, exp.AggFunc, exp.Anonymous)
+    return tuple(function_name(part) or part.name.lower() for part in parts)
 
 
 def _starred(node: exp.Expr, alias: str, scope: Scope) -> list[Field]:

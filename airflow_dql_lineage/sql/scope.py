@@ -38,6 +38,8 @@ class Context:
     rules: Rules
     bind: Callable[[exp.Expr, Scope | None], Relation]
     """Traces a subquery, given the scope around it."""
+    key_gaps: set[str]
+    """Gathers the reasons why keys were left out."""
 
 
 class Scope:

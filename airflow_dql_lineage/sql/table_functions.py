@@ -9,8 +9,8 @@ from sqlglot import exp
 
 from airflow_dql_lineage.sql.datatypes import element_of, is_map, members_of, spread
 from airflow_dql_lineage.sql.expressions import evaluate
+from airflow_dql_lineage.sql.files import function_name
 from airflow_dql_lineage.sql.scope import Scope
-from airflow_dql_lineage.sql.tables import function_name
 from airflow_dql_lineage.sql.values import CONSTANT, Field, Value, merge, unknown_columns, wildcard
 
 _JSON_EACH = "key value type atom id parent fullkey path"

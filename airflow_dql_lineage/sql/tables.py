@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from math import inf
@@ -10,13 +9,11 @@ from math import inf
 from sqlglot import exp
 
 from airflow_dql_lineage.sql.dialects import Rules
+from airflow_dql_lineage.sql.files import FileRead, default_alias, file_read, function_name
 from airflow_dql_lineage.sql.model import TableName
 
 Ctes = ChainMap[str, exp.CTE]
 
-_DATA_FILE = re.compile(r"(?i)(\.(parquet|csv|tsv|json|jsonl|ndjson|xlsx|avro)(\.(gz|zst))?(\?.*)?$|://)")
-_FILE_READER = re.compile(r"read_\w+|(parquet|delta|iceberg)_scan|st_read")
-_SPARK_FORMATS = {"parquet", "csv", "json", "orc", "avro", "text", "delta", "binaryfile", "xml"}
 _RECURSIVE_WITHOUT_KEYWORD = {"tsql", "fabric", "oracle", "snowflake", "sqlite"}
 _FORWARD_CTES = {"postgres", "bigquery", "sqlite"}
 _PATHS_IN_FROM = {"bigquery", "redshift"}
@@ -29,7 +26,7 @@ _NOT_READS = (exp.Lock, exp.Hint, exp.Reference, exp.Drop, exp.Use, exp.UserDefi
 def name_parts(table: exp.Expr, rules: Rules) -> list[exp.Expr]:
     """List the identifiers of a table's name; none if it is a function, a stage or a variable."""
     this = table.this
-    if rules.name == "snowflake" and (text := _name_in_string(table)):
+    if text := _name_in_string(table, rules):
         return list(exp.to_table(text, dialect=rules.grammar).parts)
     if not isinstance(table, exp.Table) or not isinstance(this, exp.Identifier | exp.Dot):
         return []
@@ -37,8 +34,12 @@ def name_parts(table: exp.Expr, rules: Rules) -> list[exp.Expr]:
     return parts if all(isinstance(part, exp.Identifier) for part in parts) else []
 
 
-def _name_in_string(table: exp.Expr) -> str | None:
-    """Read Snowflake's `identifier('a.b')` and `table('a.b')`."""
+def _name_in_string(table: exp.Expr, rules: Rules) -> str | None:
+    """Read Snowflake's `identifier('a.b')` and `table('a.b')`, and DuckDB's `query_table('a.b')`."""
+    if rules.name == "duckdb" and function_name(table.this) == "query_table" and not table.text("db"):
+        return next((str(first.name) for first in table.this.expressions[:1] if first.is_string), None)
+    if rules.name != "snowflake":
+        return None
     holder = table if isinstance(table, exp.TableFromRows) else table.this
     if isinstance(holder, exp.TableFromRows | exp.DynamicIdentifier) and holder.this.is_string:
         return str(holder.this.name)
@@ -48,7 +49,7 @@ def _name_in_string(table: exp.Expr) -> str | None:
 def table_name(table: exp.Expr, rules: Rules) -> TableName | None:
     """Name the table that a node spells, without regard to CTEs."""
     parts = name_parts(table, rules)
-    if not parts or file_paths(table, rules):
+    if not parts or file_read(table, rules):
         return None
     *path, name = (rules.stored(part) for part in parts)
     if parts[-1].args.get("temporary") or parts[-1].args.get("global_"):
@@ -58,29 +59,6 @@ def table_name(table: exp.Expr, rules: Rules) -> TableName | None:
     if len(path) > 2 and rules.name == "dremio":  # A source, then folders.
         return TableName(path[0], ".".join(path[1:]), name)
     return TableName(".".join(path[:-1]) or None, path[-1] if path else None, name)
-
-
-def function_name(function: exp.Expr) -> str:
-    """Give a function's name in lower case; sqlglot's own name for it, if it has one."""
-    if isinstance(function, exp.Anonymous | exp.AnonymousAggFunc):
-        return function.name.lower()
-    return function.sql_name().lower() if isinstance(function, exp.Func) else ""
-
-
-def file_paths(table: exp.Expr, rules: Rules) -> list[str]:
-    """List the literal paths that a FROM item reads."""
-    this = table.this
-    if isinstance(this, exp.Func) and _FILE_READER.fullmatch(function_name(this)):
-        first = next(iter(this.expressions), None) if isinstance(this, exp.Anonymous | exp.ReadParquet) else this.this
-        paths = first.expressions if isinstance(first, exp.Array) else [first]
-        return [path.name for path in paths if isinstance(path, exp.Literal) and path.is_string]
-    if not isinstance(this, exp.Identifier) or not this.quoted:
-        return []
-    if rules.name in ("duckdb", "") and not table.text("db") and _DATA_FILE.search(this.name):
-        return [this.name]
-    if rules.name in ("spark", "databricks") and table.text("db").lower() in _SPARK_FORMATS and "/" in this.name:
-        return [this.name]
-    return []
 
 
 def from_items(node: exp.Expr) -> Iterator[exp.Expr]:
@@ -109,7 +87,7 @@ class References:
         self.paths: set[int] = set()
         """Items such as `o.lines` in `from orders o, o.lines`, which unnest a column."""
         self.written: list[TableName] = []
-        self.files: list[str] = []
+        self.files: dict[int, FileRead] = {}
         self._reads: list[tuple[float, TableName]] = []
         self._targets: set[int] = set()
         self._may_recurse: set[int] = set()
@@ -193,10 +171,19 @@ class References:
         elif len(parts) > 1 and rules.name in _PATHS_IN_FROM and _is_path(table, parts[0].name.lower()):
             self.paths.add(id(table))
         elif (name := table_name(table, rules)) is None:
-            self.files += file_paths(table, rules)
+            self._note_files(table)
         elif not is_dual(name, rules) and not _is_array_join(table):
             self.tables[id(table)] = name
             self._reads.append((min(node.meta.get("start", inf) for node in table.this.walk()), name))
+
+    def _note_files(self, table: exp.Expr) -> None:
+        if not (read := file_read(table, self._rules)):
+            return
+        if not table.args.get("alias") and not table.text("db"):
+            table.set("alias", exp.TableAlias(this=exp.to_identifier(default_alias(table, len(self.files)))))
+        self.files[id(table)] = read
+        if len(read.tables) == 1:
+            self.tables[id(table)] = next(iter(read.tables))
 
 
 def is_dual(name: TableName, rules: Rules) -> bool:

@@ -27,6 +27,7 @@ class _Walk:
     schemas: list[tuple[Column, ...]]
     result: Relation
     inputs: list[tuple[TableName, str]]
+    key_gaps: frozenset[str]
 
 
 def trace_columns(
@@ -34,9 +35,9 @@ def trace_columns(
 ) -> ColumnTrace:
     """Trace each output column to the input columns that it comes from.
 
-    `schemas` holds the columns of those of `query.tables` that are known. `output` is the true column list of the
-    relation written; None takes the query's own names. Set `by_name` if that relation may have other columns than
-    the query, as a snapshot does. Raises SqlError only if nothing can be traced.
+    `schemas` holds the columns of those of `query.tables` and `query.file_tables` that are known. `output` is the
+    true column list of the relation written; None takes the query's own names. Set `by_name` if that relation may
+    have other columns than the query, as a snapshot does. Raises SqlError only if nothing can be traced.
     """
     with guarded():
         walk = _walk(query, schemas)
@@ -45,6 +46,7 @@ def trace_columns(
             columns={name: _origins(value.edges, walk) for name, value in values.items() if not value.gap},
             dataset=_origins(walk.result.keys, walk),
             untraced={name: value.gap for name, value in values.items() if value.gap},
+            key_gaps=walk.key_gaps,
         )
 
 
@@ -61,11 +63,12 @@ def infer_columns(query: Query, schemas: Schemas) -> tuple[Column, ...] | None:
 
 
 def _walk(query: Query, schemas: Schemas) -> _Walk:
-    used = [tuple(schemas.get(table, ())) for table in (*query.tables, *query.written)]
+    used = [tuple(schemas.get(table, ())) for table in (*query.tables, *query.file_tables, *query.written)]
     walk = query.memo.get("walk")
     if not isinstance(walk, _Walk) or walk.schemas != used:
         binder = Binder(query, schemas)
-        walk = query.memo["walk"] = _Walk(used, bind_statement(main_statement(query.statements), binder), binder.inputs)
+        result = bind_statement(main_statement(query.statements), binder)
+        walk = query.memo["walk"] = _Walk(used, result, binder.inputs, frozenset(binder.context.key_gaps))
     return walk
 
 

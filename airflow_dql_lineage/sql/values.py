@@ -128,6 +128,8 @@ class Field:
     """True if it can be named, but is not part of a star."""
     wildcard: bool = False
     """True for any number of columns, whose names all end in `name`."""
+    words: tuple[str, ...] = ()
+    """What a made-up name holds, where the warehouse makes it from the expression's text."""
 
 
 def wildcard(value: Value, suffix: str = "") -> Field:

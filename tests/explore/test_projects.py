@@ -35,9 +35,13 @@ BEFORE = {
     "models/imports.sql": "with s as (select id, active from {{ ref('stg') }}) select id from s",
     "models/inlined.sql": "{{ config(materialized='ephemeral') }} select code, rate from {{ ref('rates') }}",
     "models/codes.sql": "select code from {{ ref('inlined') }}",
+    "models/known.sql": "select rate from {{ ref('inlined') }} where code is not null",
+    "models/exported.sql": "{{ config(materialized='external') }} select id, city from {{ source('raw', 'users') }}",
+    "models/imported.sql": "-- depends_on: {{ ref('exported') }}\nselect city from 'exported.parquet'",
     "snapshots/history.sql": SNAPSHOT,
 }
 AFTER = {
+    "models/exported.sql": "{{ config(materialized='external') }} select id from {{ source('raw', 'users') }}",
     "models/inlined.sql": "{{ config(materialized='ephemeral') }} select rate from {{ ref('rates') }}",
     "models/stg.sql": "select id, city as town, cast(age as text) as age from {{ source('raw', 'users') }}",
     "models/mended.sql": "select town as city, count(*) as n from {{ ref('stg') }} group by city",
@@ -79,8 +83,13 @@ def test_sql_that_filters_on_a_dropped_column_or_only_names_it_breaks(changes):
 
 def test_a_column_dropped_from_an_ephemeral_model_breaks_its_reader(changes):
     assert {change: broken for change, broken in changes.items() if "unresolved" in change} == {
-        "unresolved codes.code": {"codes.code"}
+        "unresolved codes.code": {"codes.code"},
+        "unresolved known.rate": {"known.rate"},
     }
+
+
+def test_a_column_dropped_from_a_written_file_breaks_its_reader(changes, changed):
+    assert changes[f"removed {changed[1]}/exported.parquet.city"] == {"imported.city"}
 
 
 def test_readers_that_were_mended_or_deleted_do_not_break(changes):

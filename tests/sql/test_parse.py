@@ -51,6 +51,7 @@ def test_other_relations_have_no_table_name(text):
         ("duckdb", "with r as (from a union all from r) from r", "a r"),
         ("duckdb", "select * from range(3), unnest([1]), a", "a"),
         ("duckdb", "with c as (from a) pivot c on k using sum(v)", "a"),
+        ("duckdb", "select * from query_table('raw.orders'), raw.query_table('b')", "raw.orders"),
         ("postgres", 'with "C" as (select 1) select * from c, "C"', "c"),
         ("postgres", "with recursive a as (select * from b), b as (select * from t) select * from a", "t"),
         ("postgres", "select * from t as x for update of x", "t"),
@@ -93,6 +94,9 @@ def test_targets_are_written_not_read(dialect, sql, read, written):
         ("duckdb", "select * from 'a.parquet', read_csv(['b', 'c'], header = true)", ("a.parquet", "b", "c")),
         ("duckdb", "select * from read_parquet('s3://b/*'), read_json_auto('d')", ("s3://b/*", "d")),
         ("duckdb", "select * from read_csv(getvariable('path'))", ()),
+        ("duckdb", "select * from read_events('a'), raw.read_csv('b'), read_json()", ()),
+        ("postgres", "select * from raw.read_events('a'), read_csv('b')", ()),
+        ("databricks", "select * from read_files('s3://b/k', format => 'csv')", ("s3://b/k",)),
         ("spark", "select * from parquet.`/data/Orders`", ("/data/Orders",)),
     ],
 )

@@ -2,7 +2,7 @@
 
 import pytest
 
-from airflow_dql_lineage.sql import Column, SqlError, TableName, operands, parse_query, trace_columns
+from airflow_dql_lineage.sql import MISSING_COLUMN, Column, SqlError, TableName, operands, parse_query, trace_columns
 from tests.sql.notation import cases, summary, trace, written
 
 # `mystery` has no schema, and `t` has no column `gone`.
@@ -78,6 +78,42 @@ def test_outputs_match_by_name_then_position(sql, output, expected):
 def test_a_table_with_its_own_columns_matches_by_name_only():
     result = trace("select b, a + 1 from t", output=["dbt_scd_id", "b"], by_name=True)
     assert summary(result) == "b=t.b; dbt_scd_id=?"
+
+
+@pytest.mark.parametrize(
+    ("sql", "output", "expected"),
+    [
+        ("select b, a + 1 from t", "b ?column?", "b=t.b; ?column?=t.a"),
+        ("select sum(b), max(t.c) from t", "sum(b) max(t.c)", "sum(b)=t.b; max(t.c)=t.c"),
+        ("select max(c), sum(b) from t", "sum(b) max(c)", "sum(b)=?; max(c)=?"),
+        ("select b + 1, b + 2 from t", "(b+2) (b+1)", "(b+2)=?; (b+1)=?"),
+        ("select b, a + 1 from t", "b old (a+1)", "b=t.b; old=?; (a+1)=?"),
+    ],
+)
+def test_such_a_table_matches_by_position_where_all_columns_line_up(sql, output, expected):
+    assert summary(trace(sql, output=output.split(), by_name=True)) == expected
+
+
+@pytest.mark.parametrize(("written", "stored"), [("x" * 70, "x" * 63), ("é" * 40, "é" * 31)])
+def test_postgres_cuts_long_names(written, stored):
+    made = trace(f"select a as {written} from t", "postgres", ["old", stored], by_name=True)
+    assert summary(made) == f"{stored}=t.a; old=?"
+    assert summary(trace(f"select {written} as y from t", "postgres", tables={"t": [stored]})) == f"y=t.{stored}"
+
+
+@pytest.mark.parametrize(
+    ("rest", "is_missing"),
+    [
+        ("where gone", True),
+        ("join u on gone = d", True),
+        ("join u using (d)", True),
+        ("where a in (select a from u where gone)", True),
+        ("join u using (a) where d > rowid order by 1", False),
+        ("join mystery on maybe", False),
+    ],
+)
+def test_a_key_that_is_not_there_is_reported(rest, is_missing):
+    assert (MISSING_COLUMN in trace(f"select b from t {rest}").key_gaps) is is_missing
 
 
 def test_a_column_that_passes_through_the_models_own_table_keeps_its_other_origins():
