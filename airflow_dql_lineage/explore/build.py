@@ -103,7 +103,8 @@ class _Builder:
 
     def _table(self, key: Key, facets: PlacedFacets, writers: list[_Job]) -> Table:
         dbt_id = self._facet(facets, "dbt_resource", spec.DbtNode).unique_id
-        dbt_id = dbt_id or next((job.dbt_id for job in reversed(writers) if job.dbt_id), None)
+        if not dbt_id and kind_of(key, None) != "file":  # A file that a model writes is not that model.
+            dbt_id = next((job.dbt_id for job in reversed(writers) if job.dbt_id), None)
         table = Table(key, kind_of(key, dbt_id), dbt_id)
         fields = self._facet(facets, "schema", spec.Schema).fields or ()
         # Marquez needs some type, so events say UNKNOWN where there is none.
