@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 from airflow_dql_lineage.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from airflow_dql_lineage.airflow.assets import dbt_asset as dbt_asset
+    from airflow_dql_lineage.airflow.dql_operator import DqlSnapshotOperator as DqlSnapshotOperator
     from airflow_dql_lineage.airflow.extractor import DbtExtractor as DbtExtractor
     from airflow_dql_lineage.airflow.operators import DbtBuildOperator as DbtBuildOperator
     from airflow_dql_lineage.airflow.operators import DbtRunOperator as DbtRunOperator
@@ -16,25 +18,53 @@ if TYPE_CHECKING:
     from airflow_dql_lineage.airflow.operators import DbtSnapshotOperator as DbtSnapshotOperator
     from airflow_dql_lineage.airflow.operators import DbtSourceFreshnessOperator as DbtSourceFreshnessOperator
     from airflow_dql_lineage.airflow.operators import DbtTestOperator as DbtTestOperator
+    from airflow_dql_lineage.airflow.task_group import DbtDag as DbtDag
+    from airflow_dql_lineage.airflow.task_group import DbtTaskGroup as DbtTaskGroup
+    from airflow_dql_lineage.dbt.config import ExecutionConfig as ExecutionConfig
     from airflow_dql_lineage.dbt.config import ExecutionMode as ExecutionMode
+    from airflow_dql_lineage.dbt.config import InvocationMode as InvocationMode
+    from airflow_dql_lineage.dbt.config import LoadMode as LoadMode
     from airflow_dql_lineage.dbt.config import ProfileConfig as ProfileConfig
+    from airflow_dql_lineage.dbt.config import ProjectConfig as ProjectConfig
+    from airflow_dql_lineage.dbt.config import RenderConfig as RenderConfig
+    from airflow_dql_lineage.dbt.config import TestBehavior as TestBehavior
+    from airflow_dql_lineage.dbt.config import TestIndirectSelection as TestIndirectSelection
     from airflow_dql_lineage.delivery import OutboxTransport as OutboxTransport
+    from airflow_dql_lineage.delivery.emitter import create_emitter as create_emitter
+    from airflow_dql_lineage.dql import build_events_from_manifest as build_events_from_manifest
+    from airflow_dql_lineage.dql import emit_project_snapshot as emit_project_snapshot
     from airflow_dql_lineage.errors import DqlLineageError as DqlLineageError
     from airflow_dql_lineage.lineage.identity import Dataset as Dataset
+    from airflow_dql_lineage.lineage.plain_sql import sql_datasets as sql_datasets
 
 _MODULES = {
-    "Dataset": "lineage.identity",
-    "DbtBuildOperator": "airflow.operators",
+    "dbt_asset": "airflow.assets",
+    "DqlSnapshotOperator": "airflow.dql_operator",
     "DbtExtractor": "airflow.extractor",
+    "DbtBuildOperator": "airflow.operators",
     "DbtRunOperator": "airflow.operators",
     "DbtSeedOperator": "airflow.operators",
     "DbtSnapshotOperator": "airflow.operators",
     "DbtSourceFreshnessOperator": "airflow.operators",
     "DbtTestOperator": "airflow.operators",
-    "DqlLineageError": "errors",
+    "DbtDag": "airflow.task_group",
+    "DbtTaskGroup": "airflow.task_group",
+    "ExecutionConfig": "dbt.config",
     "ExecutionMode": "dbt.config",
-    "OutboxTransport": "delivery",
+    "InvocationMode": "dbt.config",
+    "LoadMode": "dbt.config",
     "ProfileConfig": "dbt.config",
+    "ProjectConfig": "dbt.config",
+    "RenderConfig": "dbt.config",
+    "TestBehavior": "dbt.config",
+    "TestIndirectSelection": "dbt.config",
+    "OutboxTransport": "delivery",
+    "create_emitter": "delivery.emitter",
+    "build_events_from_manifest": "dql",
+    "emit_project_snapshot": "dql",
+    "DqlLineageError": "errors",
+    "Dataset": "lineage.identity",
+    "sql_datasets": "lineage.plain_sql",
 }
 
 __all__ = list(_MODULES)
