@@ -211,16 +211,13 @@ class DbtOperator(BaseOperator):
         warned = [result for result in outcome.results if result["status"] == "warn"]
         if warned and self.on_warning_callback:
             names = [result["unique_id"].split(".", 2)[2] for result in warned]
-            self.on_warning_callback(
-                {
-                    **context,
-                    # Only a source's name has two parts. A test's second one is a hash.
-                    "test_names": [name if self.dbt_command[0] == "source" else name.split(".")[0] for name in names],
-                    "test_results": [
-                        f"Failing rows: {one['failures']}" if one["failures"] else "Stale" for one in warned
-                    ],
-                }
-            )
+            if self.dbt_command[0] == "source":
+                results = ["Stale"] * len(warned)
+            else:
+                # A generic test's id ends in a hash.
+                names = [name.split(".")[0] for name in names]
+                results = [f"Failing rows: {result['failures']}" for result in warned]
+            self.on_warning_callback({**context, "test_names": names, "test_results": results})
 
     def _alias(self) -> AssetAlias:
         return assets.task_alias(self.dag_id, self.task_id)
