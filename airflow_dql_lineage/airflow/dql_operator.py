@@ -65,7 +65,7 @@ class DqlSnapshotOperator(DbtOperator):
             self.log.info("OpenLineage is off for this task, so no snapshot is taken.")
             return
         from airflow_dql_lineage.airflow.outbox import delivering
-        from airflow_dql_lineage.airflow.reporter import QuietAdapter
+        from airflow_dql_lineage.airflow.redaction import Redactor
         from airflow_dql_lineage.delivery.surroundings import AirflowTask
         from airflow_dql_lineage.dql.snapshot import DqlProject, Snapshot
 
@@ -79,9 +79,9 @@ class DqlSnapshotOperator(DbtOperator):
         with delivering(parent.run.run_id) as client:
             snapshot = self._with_dbt_project(take) if self.project_dir else take(None)
             snapshot.log_problems()
-            adapter = QuietAdapter(client)
+            redactor = Redactor()
             for event in snapshot.events(parent):
-                adapter.emit(event)
+                client.emit(redactor.apply(event))
 
     def _with_dbt_project(self, take: Callable[[DbtProject], Snapshot]) -> Snapshot:
         from airflow_dql_lineage.airflow.connections import with_connection

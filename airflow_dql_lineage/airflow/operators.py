@@ -84,7 +84,7 @@ class DbtOperator(BaseOperator):
 
     template_fields: Sequence[str] = (
         *("project_dir", "profile_config", "select", "exclude", "selector", "vars", "full_refresh", "env"),
-        *("dbt_cmd_flags", "dbt_executable_path", "py_requirements", "virtualenv_dir", "artifacts_dir"),
+        *("dbt_cmd_flags", "dbt_executable_path", "virtualenv_dir", "artifacts_dir"),
     )
     template_fields_renderers: ClassVar[dict[str, str]] = {"vars": "json"}
     ui_color = "#ffd9cc"
@@ -174,7 +174,7 @@ class DbtOperator(BaseOperator):
     def execute(self, context: Context) -> None:
         self._task_lineage = TaskLineage()
         outcome = self._run(context["ti"])
-        if not (outcome.plan and outcome.plan["selected"]):
+        if not outcome.results:
             selection = shlex.join(selection_flags(self.select, self.exclude, self.selector)) or "the whole project"
             self.log.warning("The selection matches nothing that dbt %s runs: %s", self.dbt_command[-1], selection)
         self._call_on_warning(context, outcome)

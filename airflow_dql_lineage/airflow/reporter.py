@@ -9,12 +9,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import attrs
-from airflow.providers.openlineage.plugins.adapter import OpenLineageAdapter
 from openlineage.client import OpenLineageClient
 
 from airflow_dql_lineage.airflow import settings
 from airflow_dql_lineage.airflow.announcements import announce
-from airflow_dql_lineage.airflow.redaction import redact_large_facets
+from airflow_dql_lineage.airflow.redaction import Redactor
 from airflow_dql_lineage.airflow.task_lineage import TaskLineage
 from airflow_dql_lineage.dbt.process import Json
 from airflow_dql_lineage.dbt.runner import DbtRunner, Describe
@@ -34,16 +33,6 @@ log = logging.getLogger(__name__)
 TASK_DATASETS_WITH_FACETS = 200
 
 
-class QuietAdapter(OpenLineageAdapter):
-    """The provider logs each event as emitted. Here it is only stored so far, and there are thousands."""
-
-    @property
-    def log(self) -> Any:
-        quiet = logging.getLogger(f"{__name__}.adapter")
-        quiet.setLevel(logging.WARNING)
-        return quiet
-
-
 class Reporter:
     """The runner's listener. A fault in here is logged and noted on the task's event, and never raised."""
 
@@ -56,15 +45,16 @@ class Reporter:
         self._own_name = own_node
         self._own = own
         self._include_sql = include_sql
-        self._adapter: OpenLineageAdapter | None = None
+        self._client: OpenLineageClient | None = None
+        self._redactor = Redactor()
         self._lineage: InvocationLineage | None = None
+        self._has_selection = False
         self._own_id: str | None = None
         self._own_run: NodeRun | None = None
         self._all_runs: list[NodeRun] | None = [] if settings.task_datasets() else None
 
     def send_through(self, client: OpenLineageClient) -> None:
-        # The listener's own adapter does not know the secrets that were registered since it was made.
-        self._adapter = QuietAdapter(client)
+        self._client = client
 
     def started(self) -> None:
         with self._guard():
@@ -82,6 +72,7 @@ class Reporter:
                 renames=Renames(settings.dataset_names()),
                 show_sql=self._runner.mask_secrets if self._include_sql else None,
             )
+            self._has_selection = bool(plan["selected"])
             relations = self._lineage.manifest.relations(plan["selected"])
             if self._own_name and len(relations) == 1 and names_node(self._own_name, relations[0]):
                 self._own_id = relations[0]["unique_id"]
@@ -104,7 +95,7 @@ class Reporter:
 
     def announce_own_node(self) -> None:
         with self._guard():
-            if self._own_name and (self._own_run or not self._lineage):
+            if self._own_name and (self._own_run or not self._has_selection):
                 announce(self._task_instance, self.parent.run, self._own_name, self._own_run)
 
     def log_report(self) -> None:
@@ -112,14 +103,14 @@ class Reporter:
             self._lineage.log_report()
 
     def _report(self, runs: Iterable[NodeRun]) -> None:
-        assert self._adapter
+        assert self._client
         for run in runs:
-            redact_large_facets(run)
+            self._redactor.apply([run.inputs, run.targets, run.job_facets, run.run_facets, run.result_facets])
             if run.name == self._own_id:
                 self._own_run = run
                 continue
             for event in run.child_events(self.parent):
-                self._adapter.emit(event)
+                self._client.emit(event)
             if self._all_runs is not None:
                 self._all_runs.append(run)
 
@@ -133,7 +124,7 @@ class Reporter:
         elif self._all_runs:
             own.inputs = _distinct(dataset for run in self._all_runs for dataset in run.inputs)
             own.outputs = _distinct(dataset for run in self._all_runs for dataset in run.outputs)
-        own.run_facets |= lineage.summary_facets()
+        own.run_facets |= self._redactor.apply(lineage.summary_facets())
 
     @contextmanager
     def _guard(self) -> Iterator[None]:

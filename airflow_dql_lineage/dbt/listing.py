@@ -12,7 +12,7 @@ from pathlib import Path
 
 import yaml
 
-from airflow_dql_lineage.dbt import connections, faults, packages, watch
+from airflow_dql_lineage.dbt import connections, faults, watch
 from airflow_dql_lineage.dbt.errors import ConfigError, DbtEnvironmentError, DbtProfileError, DbtProjectError
 from airflow_dql_lineage.dbt.graph import Graph
 from airflow_dql_lineage.dbt.layout_cache import Dependencies, Steps
@@ -63,7 +63,7 @@ def ask_dbt(invocation: Invocation, needs: Dependencies, lay_out: Callable[[Grap
     for folder in installed.values():
         # The one file that is written anew for each installation, and so shared with no other.
         needs.add(Path(folder, "RECORD"))
-    packages_dir = _packages_dir(invocation)
+    packages_dir = invocation.packages_dir()
     if packages_dir and (packages_dir / ".ready").exists():
         needs.add(packages_dir)
     if invocation.profile.conn_id:
@@ -124,13 +124,6 @@ def _installed_dbt(python: Path) -> dict[str, str]:
     """The metadata folder of dbt-core and of each adapter, by its name without `dbt-`."""
     found: dict[str, str] = json.loads(subprocess.run([python, "-c", FIND_DBT], capture_output=True).stdout or "{}")
     return found
-
-
-def _packages_dir(invocation: Invocation) -> Path | None:
-    if not packages.needs_packages(invocation.project_dir, invocation.install_deps):
-        return None
-    key = packages.packages_key(invocation.project_dir, {**os.environ, **invocation.env}, invocation.vars)
-    return invocation.cache_dir / "packages" / key
 
 
 def _sources(invocation: Invocation) -> Iterator[Path]:

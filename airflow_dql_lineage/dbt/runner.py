@@ -59,6 +59,13 @@ class Invocation:
     install_deps: bool | None = None
     artifacts_dir: Path | None = None
 
+    def packages_dir(self) -> Path | None:
+        """Where we keep the project's packages, unless it needs none from us."""
+        if not packages.needs_packages(self.project_dir, self.install_deps):
+            return None
+        key = packages.packages_key(self.project_dir, {**os.environ, **self.env}, self.vars)
+        return self.cache_dir / "packages" / key
+
 
 @dataclass
 class Outcome:
@@ -151,9 +158,8 @@ class DbtRunner:
 
     def _installed_packages(self, work: Path) -> Path | None:
         invocation, project_dir = self.invocation, self.invocation.project_dir
-        if not packages.needs_packages(project_dir, invocation.install_deps):
+        if not (folder := invocation.packages_dir()):
             return None
-        folder = invocation.cache_dir / "packages" / packages.packages_key(project_dir, self._env, invocation.vars)
 
         def install(_lock: int) -> None:
             log.info("Installing the project's packages in %s", folder)
@@ -183,6 +189,7 @@ class DbtRunner:
                 {
                     "arguments": arguments,
                     "packages_dir": packages_dir and str(packages_dir),
+                    "schemas_dir": str(self.invocation.cache_dir / "schemas"),
                     "uses_warehouse": arguments[0] not in OFFLINE_COMMANDS,
                     "lineage": listener is not None,
                 }

@@ -5,16 +5,19 @@ from __future__ import annotations
 import gc
 import queue
 import threading
+import time
 import traceback
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
-from . import artifacts, packages, warehouse
+from . import artifacts, packages, shortcuts, warehouse
 from .artifacts import Json
 from .lookups import Lookups
 
 BATCH_SECONDS = 2.0
+# Each node builds a Jinja context of thousands of objects. By default the collector would look at them many times.
+YOUNG_OBJECTS = 50_000
 # dbt fires these after parsing and before its first connection.
 PARSED_EVENTS = ("FoundStats", "ConcurrencyLine")
 
@@ -33,6 +36,7 @@ class Session:
         self.ended = threading.Event()
         self._request = request
         self._hurry = threading.Event()
+        self._handed_over_at = time.monotonic()
         self._interruptible = False
         self._interrupted = False
         self._parsed = False
@@ -69,8 +73,9 @@ class Session:
     def progress(self) -> Json:
         """Wait a moment, so that nodes go out in batches, and hand over what is new."""
         if not self.ended.is_set():
-            self._hurry.wait(BATCH_SECONDS)
+            self._hurry.wait(self._handed_over_at + BATCH_SECONDS - time.monotonic())
             self._hurry.clear()
+        self._handed_over_at = time.monotonic()
         # Read in the reverse of the order written: no result comes before the plan or after the outcome.
         answer: Json = {"outcome": self._outcome} if self.ended.is_set() else {}
         answer["results"] = [self._results.get() for _ in range(self._results.qsize())]
@@ -86,6 +91,9 @@ class Session:
 
         if self._request["packages_dir"]:
             packages.keep_outside_project(self._request["packages_dir"])
+        with suppress(Exception):  # Without them dbt is only slower.
+            shortcuts.keep_json_schemas(self._request["schemas_dir"])
+            shortcuts.name_behavior_source_quickly()
         with best_effort("follow dbt's progress"):
             self._follow_tasks()
         return dbtRunner(callbacks=[self._on_event]).invoke(self._request["arguments"])
@@ -94,6 +102,7 @@ class Session:
         if not self._parsed and event.info.name in PARSED_EVENTS:
             self._parsed = True
             gc.freeze()
+            gc.set_threshold(YOUNG_OBJECTS)
             gc.enable()
             if self._request["uses_warehouse"]:
                 with best_effort("check that the database file is free"):
