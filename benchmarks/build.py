@@ -19,8 +19,8 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.make_project import generate
-from tests.receiver import Receiver
 from tests.support.airflow import Airflow
+from tests.support.receiver import Receiver
 
 LATENCY = 0.02
 QUIET = {"DO_NOT_TRACK": "1", "DBT_SEND_ANONYMOUS_USAGE_STATS": "false", "AIRFLOW__COSMOS__ENABLE_TELEMETRY": "false"}
@@ -43,6 +43,8 @@ class Measure:
     seconds: float
     peak_mb: float
     events: int
+    # How long before the end the last node's event arrived. Airflow records the task's Assets in that time.
+    closing_seconds: float = 0.0
 
 
 def write_project(folder: Path, models: int) -> Path:
@@ -77,7 +79,12 @@ def task(python: Path, package: str, operator: str, project: Path, env: dict[str
     [(ended,)] = airflow.query("select end_date from task_instance")
     last = max(*arrivals, datetime.fromisoformat(f"{ended}Z").timestamp())
     began = datetime.fromisoformat(json.loads(receiver.bodies[0])["eventTime"]).timestamp()
-    return Measure(last - began, int((airflow.home / "peak").read_text()) / 1024, len(arrivals))
+    return Measure(
+        last - began,
+        int((airflow.home / "peak").read_text()) / 1024,
+        len(arrivals),
+        last - sorted(arrivals)[-2] if len(arrivals) > 2 else 0.0,
+    )
 
 
 def main() -> None:
@@ -93,7 +100,8 @@ def main() -> None:
     if peer:
         contenders["Cosmos"] = partial(task, peer, "cosmos", "DbtBuildLocalOperator")
         contenders["dbt-ol"] = partial(command_line, peer.with_name("dbt-ol"))
-    print("| Models | | Seconds | Times bare dbt | Peak MB | Events |\n|---|---|---|---|---|---|")
+    print("| Models | | Seconds | Times bare dbt | After the last node's event | Peak MB | Events |")
+    print("|---" * 7 + "|")
     for models in options.models:
         measures: dict[str, Measure] = {}
         for name, measure in contenders.items():
@@ -102,7 +110,8 @@ def main() -> None:
                 found = measures[name] = measure(write_project(Path(folder), models), env, receiver)
             ratio = found.seconds / measures["bare dbt"].seconds
             print(
-                f"| {models} | {name} | {found.seconds:.1f} | {ratio:.2f} | {found.peak_mb:.0f} | {found.events} |",
+                f"| {models} | {name} | {found.seconds:.1f} | {ratio:.2f} | {found.closing_seconds:.1f} "
+                f"| {found.peak_mb:.0f} | {found.events} |",
                 flush=True,
             )
 

@@ -18,7 +18,7 @@ from openlineage.client.facet_v2 import column_lineage_dataset as lineage
 from openlineage.client.facet_v2 import parent_run, schema_dataset
 
 from airflow_dql_lineage.delivery import OutboxConfig, OutboxTransport, backlog
-from tests.receiver import Receiver
+from tests.support.receiver import Receiver
 
 MODELS = 200
 COLUMNS = [f"column_{number}" for number in range(26)]

@@ -1,7 +1,6 @@
-#!/usr/bin/env python3
 """Time `impact`, `diff` and `report` on the events of a large project, and the report in Chromium.
 
-    explore.py --work DIR [--models N] [--events FILE]
+    python -m benchmarks.explore --work DIR [--models N] [--events FILE]
 
 Without --events, the project of make_project.py is given to the product's own lineage reader as a manifest with its
 SQL rendered. The events are those of a `dbt build`, but for the tests' runs, without the minutes that dbt would take.
@@ -22,7 +21,6 @@ from datetime import timedelta
 from itertools import pairwise
 from pathlib import Path
 
-from make_project import generate
 from openlineage.client.serde import Serde
 from playwright.sync_api import sync_playwright
 
@@ -30,6 +28,7 @@ from airflow_dql_lineage.cli.sources import read_graph
 from airflow_dql_lineage.explore.impact import Node, Walker
 from airflow_dql_lineage.lineage.events import Parent, RunRef, parse_time
 from airflow_dql_lineage.lineage.invocation import InvocationLineage
+from benchmarks.make_project import generate
 
 REPEATS = 3
 RUNS = 5

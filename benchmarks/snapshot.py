@@ -1,4 +1,4 @@
-"""Times `dql-lineage snapshot --out` on generated DQL projects: python benchmarks/snapshot.py 1000 10000"""
+"""Times `dql-lineage snapshot --out` on generated DQL projects: python -m benchmarks.snapshot 1000 10000"""
 
 import json
 import resource

@@ -1,7 +1,6 @@
-#!/usr/bin/env python3
 """Time a DbtTaskGroup beside Cosmos's: parsing the DAG file, and one model's task with its lineage.
 
-    task_group.py --work /tmp/bench --peer-python /path/to/cosmos-venv/bin/python
+    python -m benchmarks.task_group --work DIR --peer-python /path/to/cosmos-venv/bin/python
 
 The peer's environment needs Cosmos, and the same Airflow, OpenLineage provider and dbt-duckdb as this one. Both sides
 have default settings and warm caches. Every measurement is a fresh process (task_probe.py), the sides take turns, and
@@ -19,7 +18,8 @@ from importlib.metadata import version
 from pathlib import Path
 
 import uv
-from make_project import generate
+
+from benchmarks.make_project import generate
 
 OURS, PEER = "airflow_dql_lineage", "cosmos"
 MODES = ("local", "virtualenv")

@@ -72,7 +72,10 @@ def _prepare(out: Path, url: str | None) -> dict[str, str]:
     examples = package / "examples" if (package / "examples").is_dir() else package.parent / "dags"
     try:
         shutil.rmtree(home / "outbox", ignore_errors=True)
-        shutil.copytree(examples, home / "dags", dirs_exist_ok=True, copy_function=shutil.copyfile)
+        # Airflow would parse the other DAGs too, and a task group's parse runs dbt.
+        no_dags = shutil.ignore_patterns("*.py")
+        shutil.copytree(examples, home / "dags", ignore=no_dags, dirs_exist_ok=True, copy_function=shutil.copyfile)
+        shutil.copyfile(examples / f"{DAG_ID}.py", home / "dags" / f"{DAG_ID}.py")
         (out / "events.jsonl").write_text("")
         (out / "airflow.log").write_text("")
     except OSError as error:

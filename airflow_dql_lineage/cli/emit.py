@@ -11,6 +11,13 @@ if TYPE_CHECKING:
     from airflow_dql_lineage.lineage.invocation import InvocationLineage
 
 FOLDER = click.Path(file_okay=False, path_type=Path)
+DATASET_NAMES = click.option(
+    "--dataset-names",
+    type=json.loads,
+    envvar="AIRFLOW__DQL_LINEAGE__DATASET_NAMES",
+    metavar="JSON",
+    help="Other identities for namespaces or datasets, as in the dataset_names setting.",
+)
 
 
 def _run_reference(_context: click.Context, _parameter: click.Parameter, text: str | None) -> list[str] | None:
@@ -43,13 +50,7 @@ def _run_reference(_context: click.Context, _parameter: click.Parameter, text: s
     metavar="NAMESPACE/JOB/RUN_ID",
     help="A run, such as an Airflow task's, whose children the nodes are. Default: $OPENLINEAGE_PARENT_ID.",
 )
-@click.option(
-    "--dataset-names",
-    type=json.loads,
-    envvar="AIRFLOW__DQL_LINEAGE__DATASET_NAMES",
-    metavar="JSON",
-    help="Other identities for namespaces or datasets, as in the dataset_names setting.",
-)
+@DATASET_NAMES
 @click.option("--include-sql", is_flag=True, help="Add the compiled SQL to the events.")
 def emit(
     project_dir: Path,

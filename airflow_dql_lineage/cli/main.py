@@ -13,6 +13,7 @@ from airflow_dql_lineage.cli.outbox import outbox
 from airflow_dql_lineage.cli.report import report
 from airflow_dql_lineage.cli.snapshot import snapshot
 from airflow_dql_lineage.errors import DqlLineageError
+from airflow_dql_lineage.explore.text import one_line
 from airflow_dql_lineage.version import __version__
 
 
@@ -25,17 +26,16 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except DqlLineageError as error:
-            raise _Failure(_printable(str(error))) from None
+            raise _Failure(_as_text(str(error))) from None
 
 
 class _ToStandardError(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        click.echo(_printable(self.format(record)), err=True)
+        click.echo(_as_text(self.format(record)), err=True)
 
 
-def _printable(text: str) -> str:
-    """Names from users' files must not steer the terminal."""
-    return "".join(character if character.isprintable() or character == "\n" else "\ufffd" for character in text)
+def _as_text(text: str) -> str:
+    return "\n".join(map(one_line, text.split("\n")))
 
 
 @click.group(

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from airflow_dql_lineage.explore.text import one_line
+
 if TYPE_CHECKING:
     from airflow_dql_lineage.delivery.backlog import QueueStatus
 
@@ -45,18 +47,14 @@ def _lines(queue: "QueueStatus", configured: bool) -> list[str]:
     if queue.waiting_since is not None:
         since = f"{datetime.fromtimestamp(queue.waiting_since, UTC):%Y-%m-%d %H:%M:%S} UTC"
         lines.append(f"  {queue.waiting} waiting ({queue.waiting_bytes / 1e6:.1f} MB) since {since}")
-        lines.append(f"    {_printable(queue.reason) or 'no attempt has ended yet'}")
+        lines.append(f"    {one_line(queue.reason) or 'no attempt has ended yet'}")
     if queue.set_aside:
         lines.append(f"  {queue.set_aside} set aside; to try them again: dql-lineage outbox replay --set-aside")
-        lines += [f"    {count} x {_printable(reason)}" for reason, count in queue.set_aside_reasons.items()]
+        lines += [f"    {count} x {one_line(reason)}" for reason, count in queue.set_aside_reasons.items()]
     if not configured:
         lines.append("  This destination is not configured. To send its events to the one that is:")
         lines.append(f"    dql-lineage outbox replay --from {queue.destination}")
     return lines
-
-
-def _printable(text: str) -> str:
-    return "".join(filter(str.isprintable, text))
 
 
 @outbox.command()
@@ -91,5 +89,5 @@ def replay(timeout: float, set_aside: bool, source: str | None, target: str | No
         if queue.destination not in configured:
             click.echo("\n".join(["", *_lines(queue, configured=False)]))
     if tally.backlog_waiting or tally.backlog_set_aside:
-        click.echo(f"Last failure: {_printable(tally.reason) or 'no answer in time'}", err=True)
+        click.echo(f"Last failure: {one_line(tally.reason) or 'no answer in time'}", err=True)
         raise click.exceptions.Exit(1)

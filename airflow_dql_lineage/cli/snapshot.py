@@ -1,6 +1,5 @@
 """`dql-lineage snapshot`: the lineage of a DQL project, from its compiled manifest."""
 
-import json
 import logging
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from airflow_dql_lineage.cli.emit import FOLDER
+from airflow_dql_lineage.cli.emit import DATASET_NAMES, FOLDER
 from airflow_dql_lineage.errors import DqlLineageError
 
 if TYPE_CHECKING:
@@ -52,13 +51,7 @@ log = logging.getLogger(__name__)
     "--dataset-namespace",
     help="Read the project's target folder and run no dbt. Names the warehouse, as in postgres://db.internal:5432.",
 )
-@click.option(
-    "--dataset-names",
-    type=json.loads,
-    envvar="AIRFLOW__DQL_LINEAGE__DATASET_NAMES",
-    metavar="JSON",
-    help="Other identities for namespaces or datasets, as in the dataset_names setting.",
-)
+@DATASET_NAMES
 def snapshot(
     manifest: Path,
     dbt_project: Path | None,

@@ -8,11 +8,11 @@ from urllib.parse import urlsplit
 import pytest
 import requests
 
-from tests.marquez import Marquez
-from tests.receiver import Receiver
 from tests.support.cluster import PostgresDatabase
 from tests.support.events import Events, columns_of
+from tests.support.marquez import Marquez
 from tests.support.projects import write_project
+from tests.support.receiver import Receiver
 
 pytestmark = pytest.mark.slow
 

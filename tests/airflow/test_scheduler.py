@@ -2,10 +2,10 @@
 
 import pytest
 
-from tests.receiver import Receiver
 from tests.support.cluster import Cluster
 from tests.support.events import Events
 from tests.support.projects import SLOW_PROJECT, write_project
+from tests.support.receiver import Receiver
 from tests.support.waiting import processes_in
 
 pytestmark = pytest.mark.slow

@@ -9,8 +9,8 @@ import uuid
 import pytest
 import uv
 
-from tests.marquez import Marquez
 from tests.support.events import Events
+from tests.support.marquez import Marquez
 from tests.support.projects import ROOT
 
 pytestmark = pytest.mark.slow

@@ -11,9 +11,9 @@ import pytest
 from click.testing import CliRunner
 
 from airflow_dql_lineage.cli.main import main
-from tests.receiver import Receiver
 from tests.support.events import Events, assert_matches_truth, columns_of
 from tests.support.projects import BAKERY, CYCLE_HIRE, copy_cycle_hire, query, write_project
+from tests.support.receiver import Receiver
 
 pytestmark = pytest.mark.slow
 

@@ -77,6 +77,18 @@ def test_a_bare_name_is_looked_for_where_duckdb_does(tmp_path):
     assert edges == {("warehouse.other.lookup", "marts.main.m"), ("warehouse.raw.orders", "marts.main.m")}
 
 
+def test_a_table_has_one_name_and_schema_in_the_run_that_builds_it_and_in_a_later_one(tmp_path):
+    files = {
+        "models/a.sql": "{{ config(schema='sales') }} select 1.5 as price, {'x': ['y']} as nested, null as nothing",
+        "models/b.sql": "select * from {{ ref('a') }}",
+    }
+    project = write_project(tmp_path, files, 'create schema "MAIN_Sales"')
+    [written] = run_dbt(project, "run", "-s", "a").events[-1]["outputs"]
+    [read] = run_dbt(project, "run", "-s", "b").events[-1]["inputs"]
+    assert written["name"] == read["name"] == "warehouse.MAIN_Sales.a"
+    assert written["facets"]["schema"] == read["facets"]["schema"]
+
+
 def test_a_lookup_that_takes_the_last_connection_fails_no_model(tmp_path, postgres):
     postgres("alter role ROLE connection limit 1")
     # The pause is before a model connects, which is when a lookup gets in.

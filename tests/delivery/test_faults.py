@@ -9,7 +9,7 @@ import pytest
 from airflow_dql_lineage.delivery import DeliveryError, backlog
 from airflow_dql_lineage.delivery.shipment import Patience
 from tests.delivery.events import assert_all_in_order, build, event, eventually, send, steps, store, transport
-from tests.receiver import HANG, LOGIN, RESET, failing
+from tests.support.receiver import HANG, LOGIN, RESET, failing
 
 
 def test_a_healthy_receiver_gets_each_event_once_and_nothing_is_left(receiver, outbox):

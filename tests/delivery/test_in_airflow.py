@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.delivery.events import assert_all_in_order, build, steps, store, transport
-from tests.receiver import HANG, Receiver, failing
+from tests.support.receiver import HANG, Receiver, failing
 
 pytestmark = pytest.mark.slow
 

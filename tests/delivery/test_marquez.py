@@ -11,7 +11,7 @@ from openlineage.client.facet_v2 import parent_run, schema_dataset
 
 from airflow_dql_lineage.delivery import backlog
 from tests.delivery.events import store, transport
-from tests.marquez import Marquez
+from tests.support.marquez import Marquez
 
 pytestmark = [pytest.mark.marquez, pytest.mark.skipif("MARQUEZ_URL" not in os.environ, reason="needs MARQUEZ_URL")]
 

@@ -18,7 +18,7 @@ from moto.server import ThreadedMotoServer
 from airflow_dql_lineage.delivery import OutboxError, backlog, folders
 from tests.delivery import worker
 from tests.delivery.events import assert_all_in_order, build, event, eventually, send, store, transport
-from tests.receiver import failing
+from tests.support.receiver import failing
 
 
 def run_worker(mode, receiver, outbox):

@@ -13,7 +13,7 @@ from airflow_dql_lineage.delivery.folders import LocalFolder
 from airflow_dql_lineage.delivery.queue import Queue
 from airflow_dql_lineage.delivery.shipment import Patience
 from tests.delivery.events import assert_all_in_order, build, event, send, steps, store, transport
-from tests.receiver import failing
+from tests.support.receiver import failing
 
 
 def test_format_1_is_read(receiver, outbox):

@@ -16,7 +16,7 @@ from openlineage.client.transport.transform import EventTransformer
 from airflow_dql_lineage.delivery import OutboxConfig, OutboxError, backlog
 from airflow_dql_lineage.delivery.revive import revive
 from tests.delivery.events import assert_all_in_order, build, event, run_id, send, steps, store, transport
-from tests.receiver import Receiver, failing
+from tests.support.receiver import Receiver, failing
 
 SECRET = "s3cr3t-marker"
 

@@ -10,7 +10,7 @@ import pytest
 from sqlalchemy import make_url
 
 from tests.dql.manifests import BAKERY_DQL
-from tests.marquez import Marquez
+from tests.support.marquez import Marquez
 from tests.support.projects import BAKERY
 
 pytestmark = [pytest.mark.slow, pytest.mark.marquez]

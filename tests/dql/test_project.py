@@ -8,8 +8,8 @@ import pytest
 from airflow_dql_lineage import create_emitter, emit_project_snapshot
 from airflow_dql_lineage.dql import ManifestError
 from tests.dql.manifests import BAKERY_DQL, block, datalex, manifest, snapshot
-from tests.receiver import failing
 from tests.support.events import columns_of
+from tests.support.receiver import failing
 
 TOTALS = block("Order  Totals", "select total from orders", owner="Finance", description="All of them.")
 CONTRACT = {"id": "sales.Order.revenue", "version": 1, "signature": {"outputs": [{"name": "total", "type": "decimal"}]}}

@@ -12,9 +12,9 @@ from pathlib import Path
 import pytest
 
 from airflow_dql_lineage import Dataset, DqlLineageError, create_emitter
-from tests.receiver import Receiver, failing
 from tests.support.events import Events, columns_of
 from tests.support.projects import ROOT
+from tests.support.receiver import Receiver, failing
 
 ORDERS = Dataset("postgres://db:5432", "shop.public.orders", {"id": "integer", "total": "numeric"})
 REPORT = Dataset("s3://reports", "daily.csv", ["day", ("total", "numeric")])

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
+from contextlib import suppress
 from typing import Any
 
 from .artifacts import Json
@@ -18,14 +19,14 @@ RELATIONS_PER_QUERY = 100
 INCOMPLETE_CATALOGS = ("bigquery", "redshift")
 
 
-def describe(adapter: Any, names: list[Name]) -> Json:
+def describe(adapter: Any, names: list[Name], built: Container[tuple[Any, ...]]) -> Json:
     """`tables` are those that exist. `unknown` are the names that we could not ask about."""
     answer: Json = {"tables": [], "unknown": [name for name in names if not _can_ask(adapter, name)]}
     for chunk in _chunks([name for name in names if name not in answer["unknown"]]):
         try:
             with adapter.connection_named(CONNECTION_NAME):
                 # One by one, so that what was found is kept if the rest fails.
-                for table in _look_up(adapter, chunk) if chunk[0][1] else _look_into_file(adapter, chunk[0][2]):
+                for table in _tables(adapter, chunk, built):
                     answer["tables"].append(table)
         except Exception as error:  # noqa: BLE001
             # The error about a file quotes its URL.
@@ -58,10 +59,33 @@ def _chunks(names: list[Name]) -> Iterator[list[Name]]:
             yield members[start : start + RELATIONS_PER_QUERY]
 
 
-def _look_into_file(adapter: Any, from_item: str) -> list[Json]:
-    rows = adapter.add_query(f"describe select * from {from_item}", auto_begin=False)[1].fetchall()
+def _tables(adapter: Any, chunk: list[Name], built: Container[tuple[Any, ...]]) -> Iterator[Json]:
+    if not chunk[0][1]:
+        yield _described(adapter, chunk[0][2], chunk[0])
+        return
+    # DuckDB's catalog query reads the whole catalog, and holds dbt up meanwhile. What it adds to DESCRIBE, a table's
+    # spelling and comments, we know for the tables that dbt has just built.
+    if just_built := [name for name in chunk if adapter.type() == "duckdb" and tuple(name) in built]:
+        listed = _rows(adapter, "select database_name, schema_name from duckdb_schemas()")
+        schemas = {(database.lower(), schema.lower()): schema for database, schema in listed}
+        for database, schema, table in just_built:
+            stored = [database, schemas.get((database.lower(), schema.lower()), schema), table]
+            quoted = ".".join('"{}"'.format(part.replace('"', '""')) for part in stored)
+            # A hook may have dropped it.
+            with suppress(Exception):
+                yield _described(adapter, quoted, stored)
+    if others := [name for name in chunk if name not in just_built]:
+        yield from _look_up(adapter, others)
+
+
+def _described(adapter: Any, from_item: str, name: Name) -> Json:
+    rows = _rows(adapter, f"describe select * from {from_item}")
     columns = {row[0]: {"name": row[0], "type": row[1], "index": index} for index, row in enumerate(rows)}
-    return [{"metadata": {"database": None, "schema": None, "name": from_item}, "columns": columns}]
+    return {"metadata": dict(zip(("database", "schema", "name"), name)), "columns": columns}
+
+
+def _rows(adapter: Any, sql: str) -> list[Any]:
+    return list(adapter.add_query(sql, auto_begin=False)[1].fetchall())
 
 
 def _look_up(adapter: Any, names: list[Name]) -> Iterator[Json]:

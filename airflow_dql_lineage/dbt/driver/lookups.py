@@ -20,6 +20,8 @@ CLOSING_SECONDS = 0.5
 
 class Lookups:
     def __init__(self, adapter: Any) -> None:
+        # The database, schema and name of each relation that this run has built.
+        self.built: set[tuple[Any, ...]] = set()
         self._adapter = adapter
         # dbt keeps its invocation in context variables, which the adapter needs.
         self._context = contextvars.copy_context()
@@ -32,7 +34,9 @@ class Lookups:
         with self._busy:
             try:
                 if not self._given_up:
-                    lookup = self._worker.submit(self._context.copy().run, catalog.describe, self._adapter, names)
+                    lookup = self._worker.submit(
+                        self._context.copy().run, catalog.describe, self._adapter, names, self.built
+                    )
                     return lookup.result(LIMIT_SECONDS)
             except futures.TimeoutError:
                 print(f"The warehouse has not listed columns within {LIMIT_SECONDS:.0f} s, and is not asked again.")

@@ -152,6 +152,8 @@ class Session:
             entry = artifacts.result_entry(result)
             if self._request["lineage"]:
                 entry["compiled_code"] = self._batch_code.get(node.unique_id) or getattr(node, "compiled_code", None)
+            if self._lookups and entry["status"] == "success" and getattr(node, "is_relational", False):
+                self._lookups.built.add((node.database, node.schema, node.alias))
             self._reported.add(node.unique_id)
             self._results.put(entry)
 
