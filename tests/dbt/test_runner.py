@@ -60,6 +60,12 @@ def test_the_parse_is_kept_and_never_stale_and_artifacts_are_kept_on_request(tmp
     ]
 
 
+def test_dbts_debug_log_is_whole_when_asked_for(tmp_path):
+    project = write_project(tmp_path, {"models/a.sql": "select 'in the debug log' as note"})
+    assert "in the debug log" not in run_dbt(project).log
+    assert "in the debug log" in run_dbt(project, flags=["--debug"]).log
+
+
 def test_tasks_on_one_duckdb_file_wait_for_each_other(tmp_path):
     project = write_project(tmp_path, {f"models/{name}.sql": "select 1 as id" for name in "ab"})
     results = {name: DbtResult(project, {}) for name in "ab"}

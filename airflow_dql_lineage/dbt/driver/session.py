@@ -104,6 +104,8 @@ class Session:
             gc.freeze()
             gc.set_threshold(YOUNG_OBJECTS)
             gc.enable()
+            with suppress(Exception):
+                shortcuts.skip_unread_debug_events()
             if self._request["uses_warehouse"]:
                 with best_effort("check that the database file is free"):
                     warehouse.wait_for_database_file()

@@ -1,4 +1,4 @@
-"""Spares dbt two pieces of start-up work whose answers never change. Together they are a third of a small task."""
+"""Spares dbt work whose answer never changes, or is never read. None of it touches what dbt runs."""
 
 from __future__ import annotations
 
@@ -51,6 +51,33 @@ def name_behavior_source_quickly() -> None:
         return str(frame.f_globals.get("__name__")) if frame else "Unknown"
 
     behavior_flags.BehaviorFlagRendered._default_source = staticmethod(default_source)
+
+
+def skip_unread_debug_events() -> None:
+    """dbt builds two protobuf messages for each debug event, a fifth of a small node's time, also when unlogged."""
+    from dbt_common.events.base_types import BaseEvent, DebugLevel, EventLevel
+    from dbt_common.events.event_manager_client import get_event_manager
+
+    manager = get_event_manager()
+    if any(logger.level in (EventLevel.DEBUG, EventLevel.TEST) for logger in manager.loggers):
+        return
+    fire_event = manager.fire_event
+
+    def fire_unless_debug(event: Any, level: Any = None, *args: Any, **kwargs: Any) -> None:
+        if level or not isinstance(event, DebugLevel) or any(args) or any(kwargs.values()):
+            fire_event(event, level, *args, **kwargs)
+
+    def keep_arguments(event: Any, *args: Any, **kwargs: Any) -> None:
+        vars(event)["_arguments"] = args, kwargs
+
+    def build_when_read(event: Any) -> Any:
+        args, kwargs = vars(event)["_arguments"]
+        BaseEvent.__init__(event, *args, **kwargs)
+        return vars(event)["pb_msg"]
+
+    message = functools.cached_property(build_when_read)
+    message.__set_name__(DebugLevel, "pb_msg")
+    DebugLevel.pb_msg, DebugLevel.__init__, manager.fire_event = message, keep_arguments, fire_unless_debug
 
 
 def _is_installed(kind: type) -> bool:
