@@ -37,7 +37,7 @@ def keep_json_schemas(folder: str) -> None:
                 draft.replace(file)
         return schema
 
-    dbtClassMixin.json_schema = classmethod(json_schema)
+    dbtClassMixin.json_schema = classmethod(json_schema)  # type: ignore[arg-type]
 
 
 def name_behavior_source_quickly() -> None:
