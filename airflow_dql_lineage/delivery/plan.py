@@ -11,7 +11,9 @@ _URGENT, _BACKLOG = 0, 1
 
 
 class Plan:
-    """An event follows the previous event of its job, and the latest earlier event of its parent's run.
+    """An event follows the previous event of its job, and the earlier events of its parent's run and of its children.
+
+    Marquez makes up a parent that it does not know yet, as running, and that can overwrite the parent's end.
 
     Of `entries`, it holds `own`, `backlog` and whatever must go before them. Our own events, and those that they
     follow, are urgent and go first.
@@ -63,22 +65,27 @@ def _with_all_before(entries: list[Entry], wanted: Collection[Entry]) -> list[En
     """One light pass, which is all that the rest of a large backlog costs."""
     jobs: set[str] = set()
     runs: set[str] = set()
+    parents: set[str] = set()
     found = []
     for entry in reversed(entries):
-        if entry.job in jobs or entry.run in runs or entry in wanted:
+        if entry.job in jobs or entry.run in runs or entry.run in parents or entry.parent in runs or entry in wanted:
             found.append(entry)
             jobs.add(entry.job)
-            runs |= {entry.run, entry.parent} - {NO_KEY}
+            runs |= {entry.run} - {NO_KEY}
+            parents |= {entry.parent} - {NO_KEY}
     return found[::-1]
 
 
 def _with_predecessors(entries: list[Entry]) -> list[tuple[Entry, set[Entry]]]:
     last_of_job: dict[str, Entry] = {}
     last_of_run: dict[str, Entry] = {}
+    children: dict[str, list[Entry]] = defaultdict(list)  # Since the last event of their parent's run.
     pairs = []
     for entry in entries:
         earlier = (last_of_job.get(entry.job), last_of_run.get(entry.run), last_of_run.get(entry.parent))
-        pairs.append((entry, {other for other in earlier if other}))
+        pairs.append((entry, {*filter(None, earlier), *children.pop(entry.run, ())}))
+        if entry.parent != NO_KEY:
+            children[entry.parent].append(entry)
         last_of_job[entry.job] = entry
         if entry.run != NO_KEY:
             last_of_run[entry.run] = entry

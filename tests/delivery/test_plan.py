@@ -12,7 +12,9 @@ def entry(job, run, parent=None):
 
 
 def must_precede(earlier, later):
-    return earlier < later and (earlier.job == later.job or earlier.run in (later.run, later.parent))
+    return earlier < later and (
+        earlier.job == later.job or earlier.run in (later.run, later.parent) or earlier.parent == later.run
+    )
 
 
 @pytest.mark.parametrize("seed", range(30))
