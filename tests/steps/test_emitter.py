@@ -281,6 +281,7 @@ def test_the_clients_own_configuration_and_filters_apply(receiver):
 
 
 def test_off_means_nothing_is_sent_stored_or_printed(receiver, capsys, caplog):
+    caplog.set_level("WARNING", "openlineage.client.client")  # Airflow, once imported, has it log at INFO.
     emitters = [create_emitter(), create_emitter(receiver.url, enabled=False)]
     for emitter in emitters:
         run_step(emitter)
