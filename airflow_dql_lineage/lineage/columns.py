@@ -1,7 +1,7 @@
 """A node's column lineage, and its columns where the warehouse has not told us."""
 
 import csv
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 from airflow_dql_lineage.lineage.catalog import Table
@@ -40,6 +40,15 @@ class ColumnLineage:
     key_gaps: frozenset[str] = frozenset()
 
 
+def input_columns(origins: Iterable[Origin], locate: Callable[[Origin], tuple[Dataset, str]]) -> list[InputColumn]:
+    """Two names in a query can be one table, whose columns are then listed once."""
+    merged: dict[tuple[Dataset, str], tuple[Transformation, ...]] = {}
+    for origin in origins:
+        key = locate(origin)
+        merged[key] = tuple(dict.fromkeys((*merged.get(key, ()), *origin.transformations)))
+    return [InputColumn(dataset, name, how) for (dataset, name), how in merged.items()]
+
+
 def trace(reader: Reader, reads: Reads, output: Table, own: Dataset) -> ColumnLineage:
     node = reader.node
     if not reader.query:
@@ -55,12 +64,9 @@ def trace(reader: Reader, reads: Reads, output: Table, own: Dataset) -> ColumnLi
         traced = with_snapshot_columns(traced, node, lambda text: _trace_over_query(text, reader, reads))
 
     def inputs(origins: Iterable[Origin]) -> list[InputColumn]:
-        """Two names in a query can be one table, and a model is not its own input."""
-        merged: dict[tuple[Dataset, str], tuple[Transformation, ...]] = {}
-        for origin in origins:
-            key = reads.meanings[origin.table].dataset, origin.column
-            merged[key] = tuple(dict.fromkeys((*merged.get(key, ()), *origin.transformations)))
-        return [InputColumn(dataset, name, how) for (dataset, name), how in merged.items() if dataset != own]
+        """A model is not its own input."""
+        found = input_columns(origins, lambda origin: (reads.meanings[origin.table].dataset, origin.column))
+        return [column for column in found if column.dataset != own]
 
     columns = {name: inputs(origins) for name, origins in traced.columns.items()}
     return ColumnLineage(columns, inputs(traced.dataset), traced.untraced, traced.key_gaps)

@@ -1,16 +1,13 @@
 """Facets for the tables that dbt does not describe, spelled just as for those that it does."""
 
-from collections.abc import Callable, Iterable
 from functools import cache
 
 from airflow_dql_lineage.lineage.catalog import Table
-from airflow_dql_lineage.lineage.columns import InputColumn
 from airflow_dql_lineage.lineage.datasets import Facets, dataset_facets
 from airflow_dql_lineage.lineage.identity import Dataset
 from airflow_dql_lineage.lineage.manifest import Manifest
 from airflow_dql_lineage.lineage.processor import Processor
 from airflow_dql_lineage.lineage.relations import Relation
-from airflow_dql_lineage.sql import Origin, Transformation
 
 
 @cache
@@ -21,12 +18,3 @@ def _no_project() -> tuple[Manifest, Processor]:
 def table_facets(dataset: Dataset, table: Table | None) -> Facets:
     """`dataSource`, and `schema` and `documentation` as far as the table is known."""
     return dataset_facets(Relation(dataset, None, table), *_no_project())
-
-
-def input_columns(origins: Iterable[Origin], locate: Callable[[Origin], tuple[Dataset, str]]) -> list[InputColumn]:
-    """Two names in a query can be one table, whose columns are then listed once."""
-    merged: dict[tuple[Dataset, str], tuple[Transformation, ...]] = {}
-    for origin in origins:
-        key = locate(origin)
-        merged[key] = tuple(dict.fromkeys((*merged.get(key, ()), *origin.transformations)))
-    return [InputColumn(dataset, name, how) for (dataset, name), how in merged.items()]
