@@ -5,7 +5,6 @@ import logging
 import os
 import shlex
 import shutil
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
@@ -21,6 +20,7 @@ from airflow_dql_lineage.dbt.errors import DbtProjectError, DbtRunError
 from airflow_dql_lineage.dbt.partial_parse import partial_parse_cache
 from airflow_dql_lineage.dbt.process import EXIT_SECONDS, DriverGoneError, DriverProcess, Json
 from airflow_dql_lineage.dbt.profiles import LogFilter, find_profiles_file
+from airflow_dql_lineage.dbt.work_folder import work_folder
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +57,9 @@ class Invocation:
     vars: Mapping[str, Any] | str | None = None
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     install_deps: bool | None = None
-    artifacts_dir: Path | None = None
+    # A folder or an fsspec URL.
+    artifacts_dir: str | Path | None = None
+    dags_folder: Path | None = None
 
     def packages_dir(self) -> Path | None:
         """Where we keep the project's packages, unless it needs none from us."""
@@ -88,7 +90,7 @@ class DbtRunner:
         self._log_line = log_line
         self._env = {**os.environ, **invocation.env}
         self._profiles = find_profiles_file(self._named_profiles_file(), project_dir, self._env)
-        self._filter = LogFilter(
+        self.log_filter = LogFilter(
             self._profiles.read_text(encoding="utf-8", errors="replace"), self._env, invocation.env
         )
         self._process: DriverProcess | None = None
@@ -96,14 +98,13 @@ class DbtRunner:
 
     def mask_secrets(self, text: str) -> str:
         """The text without the credentials of the profile and the environment."""
-        return self._filter.mask(text)
+        return self.log_filter.mask(text)
 
     def run(self, listener: Listener | None = None) -> Outcome:
         """Run the command, and raise one of our errors unless it succeeds."""
         invocation = self.invocation
         # A folder of its own lets tasks run side by side, and keeps dbt from writing to the project.
-        with tempfile.TemporaryDirectory(prefix="dql-lineage-") as name:
-            work = Path(name)
+        with work_folder() as work:
             target = work / "target"
             target.mkdir()
             # dbt reads only this file name, and writes its .user.yml beside it.
@@ -206,7 +207,7 @@ class DbtRunner:
         return outcome, status
 
     def _log_clean(self, line: str) -> None:
-        if cleaned := self._filter.clean(line):
+        if cleaned := self.log_filter.clean(line):
             self._log_line(cleaned)
 
     def _keep_artifacts(self, target: Path) -> None:
