@@ -35,6 +35,7 @@ class _Request:
     """All the arguments on which a layout depends, and so its key in the cache."""
 
     project_dir: Path
+    dags_folder: Path
     project_name: str
     manifest: Path | None
     listing: Path | None
@@ -86,6 +87,7 @@ class _Request:
             vars=self.vars,
             env=self.env,
             install_deps=self.install_deps,
+            dags_folder=self.dags_folder,
         )
 
 
@@ -99,6 +101,7 @@ def group_layout(dag: DAG, project: ProjectConfig, render: RenderConfig, argumen
     mode = ExecutionMode.LOCAL if render.dbt_executable_path else arguments.get("execution_mode", ExecutionMode.LOCAL)
     request = _Request(
         project_dir=project_dir,
+        dags_folder=Path(dag.fileloc).parent,
         project_name=project.project_name or project_dir.stem,
         manifest=locate(str(manifest).removeprefix("file://"), dag) if manifest else None,
         listing=locate(listing, dag) if listing else None,

@@ -76,7 +76,7 @@ class DbtOperator(BaseOperator):
     :param execution_mode: "local" or "virtualenv".
     :param py_requirements: In virtualenv mode, what to install, such as ["dbt-postgres"].
     :param virtualenv_dir: Where virtual environments are kept. By default in `[dql_lineage] cache_dir`.
-    :param artifacts_dir: Where to keep dbt's manifest, run results and compiled SQL.
+    :param artifacts_dir: Where to keep dbt's manifest, run results and compiled SQL: a folder or an fsspec URL.
     :param emit_datasets: Update the Asset of each relation that the task builds, if it succeeds.
     :param emit_table_assets: Also update the Assets that Cosmos does, which are named after the tables.
     :param on_warning_callback: Called if dbt succeeds with warnings. Its context has `test_names` and `test_results`.
@@ -256,7 +256,8 @@ class DbtOperator(BaseOperator):
             vars=self.vars,
             env={name: str(value) for name, value in (self.env or {}).items() if value is not None},
             install_deps=self.install_deps,
-            artifacts_dir=Path(self.artifacts_dir).expanduser().absolute() if self.artifacts_dir else None,
+            artifacts_dir=str(self.artifacts_dir) if self.artifacts_dir else None,
+            dags_folder=Path(dag.fileloc).parent if dag else None,
         )
 
     def _switches(self) -> list[str]:

@@ -3,7 +3,6 @@
 import base64
 import json
 import re
-import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -16,6 +15,7 @@ from airflow_dql_lineage.dbt.config import ProfileConfig
 from airflow_dql_lineage.dbt.errors import DbtProfileError
 from airflow_dql_lineage.dbt.profiles import SENSITIVE
 from airflow_dql_lineage.dbt.runner import Invocation
+from airflow_dql_lineage.dbt.work_folder import work_folder
 
 Fields = dict[str, Any]
 
@@ -161,8 +161,8 @@ def with_target(invocation: Invocation, target: Fields) -> Iterator[Invocation]:
     name, target_name = invocation.profile.profile_name or DEFAULT_NAME, invocation.profile.target_name or DEFAULT_NAME
     env = {"DBT_SEND_ANONYMOUS_USAGE_STATS": "false", **invocation.env}
     outputs = {target_name: _without_secrets(target, "profile", env)}
-    with tempfile.TemporaryDirectory(prefix="dql-lineage-") as folder:
-        file = Path(folder, "profiles.yml")
+    with work_folder() as folder:
+        file = folder / "profiles.yml"
         file.write_text(yaml.safe_dump({name: {"target": target_name, "outputs": outputs}}, width=10_000))
         yield replace(invocation, profile=ProfileConfig(name, target_name, file), env=env)
 

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import subprocess
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -18,6 +17,7 @@ from airflow_dql_lineage.dbt.graph import Graph
 from airflow_dql_lineage.dbt.layout_cache import Dependencies, Steps
 from airflow_dql_lineage.dbt.profiles import find_profiles_file
 from airflow_dql_lineage.dbt.runner import DbtRunner, Invocation
+from airflow_dql_lineage.dbt.work_folder import work_folder
 from airflow_dql_lineage.errors import DqlLineageError
 
 # A partial parse overlooks a disabled model that an edited macro enables.
@@ -108,8 +108,8 @@ def _without_connection(
 
 def _list(invocation: Invocation) -> tuple[Graph, list[str]]:
     lines: list[str] = []
-    with tempfile.TemporaryDirectory(prefix="dql-lineage-") as folder:
-        listing = replace(invocation, command=LIST, flags=invocation.command, artifacts_dir=Path(folder))
+    with work_folder() as folder:
+        listing = replace(invocation, command=LIST, flags=invocation.command, artifacts_dir=folder)
         try:
             outcome = DbtRunner(listing, lines.append).run()
         except DqlLineageError as error:
@@ -117,7 +117,7 @@ def _list(invocation: Invocation) -> tuple[Graph, list[str]]:
             said = [line for line in lines if not line.startswith(("Running dbt ", '{"unique_id"'))]
             raise type(error)("\n".join([str(error).replace(faults.SEE_LOG, "").strip(), *said])) from None
         selected = [json.loads(line)["unique_id"] for line in (outcome.ending or {})["lines"]]
-        return read_manifest(Path(folder, "manifest.json")), selected
+        return read_manifest(folder / "manifest.json"), selected
 
 
 def _installed_dbt(python: Path) -> dict[str, str]:
