@@ -2,7 +2,10 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
+
+import yaml
 
 from airflow_dql_lineage.dbt.errors import DbtProfileError
 
@@ -32,13 +35,49 @@ def env_vars_read(text: str) -> list[str]:
     return re.findall(r"env_var\(\s*['\"](\w+)", text)
 
 
+def is_sensitive(name: str) -> bool:
+    """Whether a key or a variable is named like a credential."""
+    return re.search(SENSITIVE, name, re.IGNORECASE) is not None
+
+
+def yaml_values(text: str) -> list[tuple[str, yaml.ScalarNode]]:
+    """Each value of a YAML text, with the nearest key above it. Aliases are followed. Raises `yaml.YAMLError`."""
+    pending: list[tuple[str, yaml.Node]] = [("", document) for document in yaml.compose_all(text, yaml.SafeLoader)]
+    found, seen = [], set()
+    while pending:
+        key, node = entry = pending.pop()
+        if entry in seen:
+            continue
+        seen.add(entry)
+        if isinstance(node, yaml.ScalarNode):
+            found.append((key, node))
+        elif isinstance(node, yaml.MappingNode):
+            pending += [(name.value if isinstance(name, yaml.ScalarNode) else "", value) for name, value in node.value]
+        else:
+            pending += [(key, item) for item in node.value]
+    return found
+
+
 class LogFilter:
-    """Takes credentials out of dbt's output. The file is read as text, since dbt quotes it when it does not parse."""
+    """Takes the credentials of profiles.yml and of dbt's environment out of dbt's output."""
 
     def __init__(self, profiles_text: str, env: Mapping[str, str], set_for_dbt: Iterable[str] = ()) -> None:
+        self.profiles_text, self.env = profiles_text, env
         self._profile_lines = {line.strip() for line in profiles_text.splitlines()}
-        secrets = {secret for secret in _secrets(profiles_text, env, set_for_dbt) if len(secret) >= SHORTEST_SECRET}
-        self._secrets = sorted(secrets, key=len, reverse=True)
+        for_dbt = {*set_for_dbt, *env_vars_read(profiles_text)}
+        for_dbt.update(name for name in env if name.upper().startswith(("DBT_", "MOTHERDUCK_")))
+        written = list(_credentials(profiles_text))
+        # The variables whose whole value is a credential.
+        self.variables = {*filter(is_sensitive, for_dbt), *env_vars_read("\n".join(written))}
+        found = [
+            *written,
+            *(default for value in written for default in re.findall(r"env_var\([^,)]*,\s*['\"](.*?)['\"]", value)),
+            *(env.get(name, "") for name in self.variables),
+            *_inside_addresses([profiles_text, *(env.get(name, "") for name in for_dbt)]),
+        ]
+        # The log comes line by line.
+        lines = {line.strip() for secret in found for line in secret.splitlines()}
+        self.secrets = sorted((line for line in lines if len(line) >= SHORTEST_SECRET), key=len, reverse=True)
 
     def clean(self, line: str) -> str | None:
         """The line as it may be logged, or None if it is a quotation from profiles.yml."""
@@ -49,31 +88,43 @@ class LogFilter:
         return self.mask(line)
 
     def mask(self, text: str) -> str:
-        for secret in self._secrets:
+        for secret in self.secrets:
             text = text.replace(secret, MASK)
         return text
 
 
-def _secrets(profiles_text: str, env: Mapping[str, str], set_for_dbt: Iterable[str]) -> Iterator[str]:
-    for_dbt = {*set_for_dbt, *env_vars_read(profiles_text)}
-    for_dbt.update(name for name in env if name.upper().startswith(("DBT_", "MOTHERDUCK_")))
-    variables = {name for name in for_dbt if re.search(SENSITIVE, name, re.IGNORECASE)}
-    for value in _sensitive_values(profiles_text):
-        variables.update(env_vars_read(value))
-        yield value
-        yield from re.findall(r"env_var\([^,)]*,\s*['\"](.*?)['\"]", value)
-    for name in variables:
-        yield from env.get(name, "").splitlines()
-    # Inside URLs and connection strings, as in md:shop?motherduck_token=...
-    for text in (profiles_text, *(env.get(name, "") for name in for_dbt)):
+def _inside_addresses(texts: Iterable[str]) -> Iterator[str]:
+    """The credentials in URLs and connection strings, as in md:shop?motherduck_token=..."""
+    for text in texts:
         yield from re.findall(rf"(?:{SENSITIVE})\w*=([^\s&;'\"{{]+)", text, re.IGNORECASE)
         yield from re.findall(r"://[^\s/:@]*:([^\s/@{]+)@", text)
 
 
-def _sensitive_values(profiles_text: str) -> Iterator[str]:
-    key = rf"(?:{SENSITIVE})\w*['\"]?[ \t]*:[ \t]*"
-    for double, single, plain in re.findall(rf"""{key}(?:"(.+?)(?<!\\)"|'(.+?)'(?!\w)|(.+))""", profiles_text, re.I):
-        # A plain value ends at a comment, or with its entry in `{key: value, ...}`.
-        yield from (double, single, re.sub(r"\s+#.*", "", plain).strip(), re.split(r"[,}]", plain)[0].strip())
-    for _, block in re.findall(rf"^( *)\w*{key}[|>].*\n((?:\1 +.*\n?)+)", profiles_text, re.I | re.M):
-        yield from map(str.strip, block.splitlines())
+def _credentials(profiles_text: str) -> Iterator[str]:
+    try:
+        yield from _parsed_credentials(profiles_text)
+    except (yaml.YAMLError, RecursionError):
+        yield from _credentials_of_broken_file(profiles_text)
+
+
+def _parsed_credentials(text: str) -> Iterator[str]:
+    for key, node in yaml_values(text):
+        if is_sensitive(key):
+            yield node.value
+            # YAML takes an unquoted password that begins with `!` for a tag, which dbt's error then names.
+            if node.tag.startswith("!"):
+                yield node.tag
+
+
+def _credentials_of_broken_file(text: str) -> Iterator[str]:
+    """dbt quotes a file that does not parse. Each credential's entry is parsed alone, and also taken as it stands."""
+    # Any anchor may be what a credential refers to.
+    start = rf"(?:(?:{SENSITIVE})\w*['\"]?[ \t]*:|(?<=\s)&[\w-]+(?=\s))"
+    for indent, rest, deeper in re.findall(rf"^(?=([ \t]*).*?{start}(.*)((?:\n\1[ \t]+.*)*))", text, re.I | re.M):
+        with suppress(yaml.YAMLError, RecursionError):
+            yield from _parsed_credentials(f"{indent}password:{rest}{deeper}")
+        yield from (line.strip(" \t\r'\"") for line in deeper.splitlines() if not re.match(r"[\s-]*\w+:(\s|$)", line))
+    for rest in re.findall(rf"{start}(?=(.*))", text, re.IGNORECASE):
+        value = re.sub(r"^\s*(?:[&!]\S+\s+(?=\S))*|\s+#.*", "", rest)
+        # In `{key: value, ...}` it ends with its entry. An error names an alias or an anchor without its mark.
+        yield from (part.strip(" \t\r'\"").lstrip("*&") for part in (value, re.split(r"[,}]", value)[0]))
