@@ -20,6 +20,9 @@ log = logging.getLogger(__name__)
 
 RELATION_TYPES = ("model", "seed", "snapshot")
 XCOM_KEY = "dbt_assets"
+NODE_SCHEME = "dbt://"
+# Airflow records all of a task's Assets in one request, at about 10 ms each, and gives that request 5 seconds.
+MOST_NODES = 200
 
 
 def dbt_asset(
@@ -70,23 +73,40 @@ def hold(task_instance: Any, uris: list[str]) -> None:
 
 
 def held_by(task_instance: Any, task_id: str) -> list[str]:
+    """In a mapped task group, these are the Assets of this task's own copy of the group."""
     uris = None
+    index = -1 if task_instance.map_index is None else task_instance.map_index
     with _unless_xcom_is_broken():
-        uris = task_instance.xcom_pull(task_ids=task_id, key=XCOM_KEY)
+        uris = task_instance.xcom_pull(task_ids=task_id, key=XCOM_KEY, map_indexes=index)
     return list(uris or ())
 
 
-def update(context: Any, alias: AssetAlias, uris: list[str]) -> None:
-    """Airflow records the events only if the task succeeds."""
-    if uris and not AIRFLOW_V_3_0_PLUS:
+def update(context: Any, alias: AssetAlias, uris: list[str]) -> list[Any]:
+    """Update the Assets, and return what the task must add to its outlets. Airflow records them if it succeeds.
+
+    The alias creates an Asset that Airflow does not know yet. Of many Assets, only those that it knows are updated,
+    but one always goes through the alias, on which a DAG can wait too.
+    """
+    assets = list(_valid_assets(uris))
+    if not assets:
+        return []
+    if not AIRFLOW_V_3_0_PLUS:
         _store_alias(alias.name)
-    for uri in dict.fromkeys(uris):
-        try:
-            asset = Asset(uri)
-        except ValueError as error:
-            log.warning("Airflow does not take %s as an Asset: %s", uri, error)
+    references = []
+    nodes = [asset for asset in assets if asset.uri.startswith(NODE_SCHEME)]
+    if len(nodes) > MOST_NODES:
+        log.info("This task stands for %s nodes, so it updates only the Assets that Airflow has in use", len(nodes))
+        first = min(nodes, key=lambda asset: asset.uri)
+        others = [asset for asset in assets if asset is not first]
+        if AIRFLOW_V_3_0_PLUS:
+            # A worker cannot ask which Assets are in use, but the API server drops all other outlets with one query.
+            assets, references = [first], [Asset.ref(uri=asset.uri) for asset in others]
         else:
-            context["outlet_events"][alias].add(asset)
+            in_use = _datasets_in_use()
+            assets = [first, *(asset for asset in others if asset.uri in in_use)]
+    for asset in assets:
+        context["outlet_events"][alias].add(asset)
+    return references
 
 
 class NoListener:
@@ -101,9 +121,27 @@ class NoListener:
     def ended(self) -> None: ...
 
 
+def _valid_assets(uris: list[str]) -> Iterator[Asset]:
+    for uri in dict.fromkeys(uris):
+        try:
+            yield Asset(uri)
+        except ValueError as error:
+            log.warning("Airflow does not take %s as an Asset: %s", uri, error)
+
+
+def _datasets_in_use() -> set[str]:
+    """The URIs that any DAG refers to. On Airflow 2 a task can read the database."""
+    from airflow.models.dataset import DatasetModel  # type: ignore[import-not-found]
+    from airflow.utils.session import create_session
+
+    with create_session() as session:
+        referred_to = DatasetModel.consuming_dags.any() | DatasetModel.producing_tasks.any()
+        return {uri for (uri,) in session.query(DatasetModel.uri).filter(referred_to)}
+
+
 def _store_alias(name: str) -> None:
     """Airflow 2 fails a task whose alias is not in its database, as that of a mapped task never is."""
-    from airflow.models.dataset import DatasetAliasModel  # type: ignore[import-not-found]
+    from airflow.models.dataset import DatasetAliasModel
     from airflow.utils.session import create_session
     from sqlalchemy.exc import IntegrityError
 
@@ -121,7 +159,7 @@ def _unless_xcom_is_broken() -> Iterator[None]:
 
 
 def _node_uri(project: str, target: str, unique_id: str) -> str:
-    return "dbt://" + "/".join(quote(part, safe="") for part in (project, target, unique_id))
+    return NODE_SCHEME + "/".join(quote(part, safe="") for part in (project, target, unique_id))
 
 
 def _table_uris(plan: dict[str, Any], built: list[str]) -> Iterator[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +13,7 @@ from airflow.providers.common.compat.sdk import DAG
 
 from airflow_dql_lineage.airflow import settings
 from airflow_dql_lineage.airflow.operators import dbt_python, locate
+from airflow_dql_lineage.airflow.private_env import PrivateEnv
 from airflow_dql_lineage.dbt.config import (
     ExecutionMode,
     LoadMode,
@@ -22,12 +23,11 @@ from airflow_dql_lineage.dbt.config import (
     TestBehavior,
 )
 from airflow_dql_lineage.dbt.errors import ConfigError, DbtEnvironmentError
-from airflow_dql_lineage.dbt.layout_cache import Dependencies, Steps, cached_layout
+from airflow_dql_lineage.dbt.layout_cache import Dependencies, Layout, cached_layout
 from airflow_dql_lineage.dbt.selection import selection_flags
 
 if TYPE_CHECKING:
     from airflow_dql_lineage.dbt.graph import Graph
-    from airflow_dql_lineage.dbt.runner import Invocation
 
 
 @dataclass
@@ -46,14 +46,16 @@ class _Request:
     profile: ProfileConfig
     vars: Mapping[str, Any] | str
     env: dict[str, str]
+    # The variables that only a run can tell, or None if even their names come with the run.
+    run_variables: list[str] | None
     install_deps: bool | None
     interpreter: tuple[ExecutionMode, Any, Any, Any]
 
-    def make(self, needs: Dependencies) -> Steps:
+    def make(self, needs: Dependencies) -> Layout:
         from airflow_dql_lineage.dbt import listing
 
         if not self.manifest:
-            return listing.ask_dbt(self._invocation(), needs, self._lay_out)
+            return self._ask_dbt(needs, self._lay_out)
         needs.add(self.manifest)
         graph = listing.read_manifest(self.manifest)
         if self.listing:
@@ -62,23 +64,24 @@ class _Request:
         if not self.selection:
             return self._lay_out(graph, list(graph.nodes))
         try:
-            return listing.ask_dbt(self._invocation(), needs, lambda _, selected: self._lay_out(graph, selected))
+            return self._ask_dbt(needs, lambda _, selected: self._lay_out(graph, selected))
         except DbtEnvironmentError as error:
             raise DbtEnvironmentError(
                 "Only dbt can tell what a selection takes of a manifest. Where DAG files are parsed without dbt, save "
                 f"the output of `dbt ls --output json --select ...`, and give RenderConfig(dbt_ls_path=...). {error}"
             ) from None
 
-    def _lay_out(self, graph: Graph, selected: list[str]) -> Steps:
+    def _lay_out(self, graph: Graph, selected: list[str]) -> Layout:
         from airflow_dql_lineage.dbt.layout import Options, lay_out
 
         options = Options(self.test_behavior, self.detach_tests, self.assets, self.project_name, not self.listing)
-        return lay_out(graph, selected, options)
+        return {"steps": lay_out(graph, selected, options), "hooks": graph.hooks}
 
-    def _invocation(self) -> Invocation:
+    def _ask_dbt(self, needs: Dependencies, lay_out: Callable[[Graph, list[str]], Layout]) -> Layout:
+        from airflow_dql_lineage.dbt import listing
         from airflow_dql_lineage.dbt.runner import Invocation
 
-        return Invocation(
+        invocation = Invocation(
             command=self.selection,
             project_dir=self.project_dir,
             python=dbt_python(*self.interpreter),
@@ -89,15 +92,20 @@ class _Request:
             install_deps=self.install_deps,
             dags_folder=self.dags_folder,
         )
+        return listing.ask_dbt(invocation, self.run_variables, needs, lay_out)
 
 
-def group_layout(dag: DAG, project: ProjectConfig, render: RenderConfig, arguments: Mapping[str, Any]) -> Steps:
+def group_layout(dag: DAG, project: ProjectConfig, render: RenderConfig, arguments: Mapping[str, Any]) -> Layout:
     """`arguments` are those that each task gets."""
     project_dir = locate(render.dbt_project_path or project.dbt_project_path or arguments["project_dir"], dag)
     manifest, listing = _files(project, render)
     indirect_selection = arguments.get("indirect_selection")
-    env = arguments.get("env")
-    env = {**(env if isinstance(env, Mapping) else project.env_vars or {}), **(render.env_vars or {})}
+    if comes_with_run([render.select, render.exclude, render.selector]):
+        raise ConfigError(
+            "RenderConfig: a group's tasks are fixed when the DAG file is parsed, so its selection takes no template. "
+            "For a selection that differs by run, use a DbtBuildOperator."
+        )
+    env, run_variables = _env(arguments.get("env"), render.env_vars or {})
     mode = ExecutionMode.LOCAL if render.dbt_executable_path else arguments.get("execution_mode", ExecutionMode.LOCAL)
     request = _Request(
         project_dir=project_dir,
@@ -111,13 +119,14 @@ def group_layout(dag: DAG, project: ProjectConfig, render: RenderConfig, argumen
         assets=bool(arguments.get("emit_datasets", True)),
         profile=_profile(arguments.get("profile_config") or ProfileConfig(), dag),
         vars=_vars(project.dbt_vars or {}, arguments.get("vars")),
-        env={name: str(value) for name, value in env.items() if value is not None},
+        env=env,
+        run_variables=run_variables,
         install_deps=arguments.get("install_deps") if render.dbt_deps is None else render.dbt_deps,
         interpreter=(
             ExecutionMode(mode),
-            render.dbt_executable_path or arguments.get("dbt_executable_path"),
+            render.dbt_executable_path or _if_known(arguments.get("dbt_executable_path")),
             arguments.get("py_requirements"),
-            arguments.get("virtualenv_dir"),
+            _if_known(arguments.get("virtualenv_dir")),
         ),
     )
     # With no selection, every test is selected directly.
@@ -139,26 +148,48 @@ def _files(project: ProjectConfig, render: RenderConfig) -> tuple[str | Path | N
     return project.manifest_path, render.dbt_ls_path
 
 
-def _is_template(value: object) -> bool:
-    """Another task's output also prints as one."""
-    text = str(value)
-    return "{{" in text or "{%" in text
+def comes_with_run(value: object) -> bool:
+    """Whether the value is or holds a template, another task's output, a DAG's param or a mapped group's argument."""
+    if isinstance(value, Mapping):
+        return any(map(comes_with_run, value.values()))
+    if isinstance(value, list | tuple | set):
+        return any(map(comes_with_run, value))
+    if isinstance(value, str):
+        return "{{" in value or "{%" in value
+    return hasattr(value, "iter_references")
+
+
+def _if_known(value: Any) -> Any:
+    return None if comes_with_run(value) else value
+
+
+def _env(of_tasks: object, of_parse: Mapping[str, Any]) -> tuple[dict[str, str], list[str] | None]:
+    """The variables that are known while the DAG file is parsed, and the names of the others, if those are known."""
+    given = PrivateEnv({} if of_tasks is None else of_tasks)
+    named = isinstance(given.data, Mapping)
+    env = {**given.beneath, **(given.data if named else {})}
+    late = sorted(name for name in env.keys() - of_parse.keys() if comes_with_run(env[name]))
+    known = {name: str(value) for name, value in {**env, **of_parse}.items() if value is not None and name not in late}
+    return known, late if named else None
 
 
 def _profile(profile: ProfileConfig, dag: DAG) -> ProfileConfig:
     """What only a run can tell is left to dbt's default."""
     name, target, file = (
-        None if not value or _is_template(value) else str(value)
+        None if comes_with_run(value) or not value else str(value)
         for value in (profile.profile_name, profile.target_name, profile.profiles_yml_filepath)
     )
     return replace(profile, profile_name=name, target_name=target, profiles_yml_filepath=file and locate(file, dag))
 
 
 def _vars(of_project: Mapping[str, Any], of_tasks: Any) -> Mapping[str, Any] | str:
-    """The project's go to dbt as they are written, as in Cosmos. Of the tasks' own, a template is left out."""
+    """The project's go to dbt as they are written, as in Cosmos, if they are text. Of the tasks' own, what comes with
+    a run is left out.
+    """
+    known = {name: value for name, value in of_project.items() if isinstance(value, str) or not comes_with_run(value)}
     if isinstance(of_tasks, Mapping):
-        return {**of_project, **{name: value for name, value in of_tasks.items() if not _is_template(value)}}
-    return of_tasks if isinstance(of_tasks, str) and not _is_template(of_tasks) else of_project
+        return known | {name: value for name, value in of_tasks.items() if not comes_with_run(value)}
+    return of_tasks if isinstance(of_tasks, str) and not comes_with_run(of_tasks) else known
 
 
 def _airflow_variables(render: RenderConfig) -> list[object]:

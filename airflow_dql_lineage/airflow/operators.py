@@ -7,16 +7,18 @@ from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from airflow.providers.common.compat.sdk import DAG, AssetAlias, BaseOperator, XComArg
 
 from airflow_dql_lineage.airflow import assets, settings
-from airflow_dql_lineage.airflow.private_env import PrivateEnv
+from airflow_dql_lineage.airflow.private_env import PrivateEnv, PrivatePartial, hide_default_env, with_hidden_env
 from airflow_dql_lineage.airflow.task_lineage import TaskLineage
+from airflow_dql_lineage.dbt.command_flags import flags_for, refuse_selection
 from airflow_dql_lineage.dbt.config import ExecutionMode, ProfileConfig
 from airflow_dql_lineage.dbt.errors import ConfigError
 from airflow_dql_lineage.dbt.lacking import without_lacking
+from airflow_dql_lineage.dbt.rendered import unless_nothing
 from airflow_dql_lineage.dbt.selection import as_list, selection_flags, single_name
 
 if TYPE_CHECKING:
@@ -70,7 +72,7 @@ class DbtOperator(BaseOperator):
     :param fail_fast: Stop at the first failure.
     :param indirect_selection: Which tests a selection brings along: eager, cautious, buildable or empty.
     :param env: Added to the task's environment, for dbt alone.
-    :param dbt_cmd_flags: Any other flags for the command.
+    :param dbt_cmd_flags: Any other flags. One that only another dbt command takes is left out.
     :param install_deps: Whether to install dbt packages. By default, unless the project brings them along.
     :param dbt_executable_path: In local mode, the `dbt` of another Python environment.
     :param execution_mode: "local" or "virtualenv".
@@ -96,6 +98,8 @@ class DbtOperator(BaseOperator):
     can_build: ClassVar[bool] = True
     _holds_assets = False
     _announces: Sequence[str] = ()
+    _in_group = False
+    _repeated_hooks: Sequence[str] = ()
 
     def __init__(
         self,
@@ -136,8 +140,10 @@ class DbtOperator(BaseOperator):
         self.fail_fast = fail_fast
         self.indirect_selection = indirect_selection
         self.env = None if env is None else PrivateEnv(env)
-        if env is not None:
-            XComArg.apply_upstream_relationship(self, env)
+        if self.env:
+            XComArg.apply_upstream_relationship(self, [self.env.data, self.env.beneath])
+        if dag := self.get_dag():
+            hide_default_env(dag)
         self.dbt_cmd_flags = dbt_cmd_flags
         self.install_deps = install_deps
         self.dbt_executable_path = dbt_executable_path
@@ -156,8 +162,18 @@ class DbtOperator(BaseOperator):
         if emit_datasets and self.can_build:
             self._declare_alias()
 
-    def stand_for(self, unique_id: str) -> None:
+    @classmethod
+    def partial(cls, **kwargs: Any) -> Any:
+        """Airflow's `partial`, which keeps the values of `env` out of the serialised DAG."""
+        partial = super().partial(**with_hidden_env(kwargs))
+        if dag := partial.kwargs.get("dag"):
+            hide_default_env(dag)
+        return PrivatePartial(partial)
+
+    def join_group(self, unique_id: str, repeated_hooks: Sequence[str]) -> None:
         """For a task group, whose selection for a node can be too intricate to pass for a name."""
+        self._in_group = True
+        self._repeated_hooks = repeated_hooks
         if self.can_stand_for_node:
             self._fixed_name = unique_id
 
@@ -171,14 +187,28 @@ class DbtOperator(BaseOperator):
                 self._declare_alias()
             self._announces = [*self._announces, builder.task_id]
 
+    def prepare_for_execution(self) -> Self:
+        """Rendering changes these in place, and under `airflow dags test` a mapped group's copies share them."""
+        task = super().prepare_for_execution()
+        task.profile_config, task.env = copy(self.profile_config), None if self.env is None else PrivateEnv(self.env)
+        return task
+
     def execute(self, context: Context) -> None:
         self._task_lineage = TaskLineage()
+        if self._repeated_hooks:
+            self.log.warning(
+                "Every task of this group runs the hooks %s. To run them once, use one DbtBuildOperator, or move them "
+                "to tasks of your own before and after the group.",
+                ", ".join(self._repeated_hooks),
+            )
+        # Before dbt, so that a fault in fetching them cannot fail a task whose dbt has succeeded.
+        held = [uri for builder in self._announces for uri in assets.held_by(context["ti"], builder)]
         outcome = self._run(context["ti"])
-        if not outcome.results:
+        if all(result["unique_id"].startswith("operation.") for result in outcome.results):
             selection = shlex.join(selection_flags(self.select, self.exclude, self.selector)) or "the whole project"
             self.log.warning("The selection matches nothing that dbt %s runs: %s", self.dbt_command[-1], selection)
         self._call_on_warning(context, outcome)
-        self._update_assets(context, outcome)
+        self._update_assets(context, outcome, held)
 
     def on_kill(self) -> None:
         if self._runner:
@@ -226,39 +256,48 @@ class DbtOperator(BaseOperator):
         # A new list, since tasks can share the one that they were given.
         self.outlets = [*self.outlets, self._alias()]
 
-    def _update_assets(self, context: Context, outcome: Outcome) -> None:
-        task_instance = context["ti"]
+    def _update_assets(self, context: Context, outcome: Outcome, held: list[str]) -> None:
         uris = assets.built_uris(outcome, self.emit_table_assets) if self.emit_datasets else []
         if self._holds_assets:
-            assets.hold(task_instance, uris)
+            assets.hold(context["ti"], uris)
             return
-        for builder in self._announces:
-            uris += assets.held_by(task_instance, builder)
+        uris += held
         alias = self._alias()
         # A mapped task, or one that joined its DAG late, could not declare this one.
         if uris and alias not in self.outlets:
             self._declare_alias()
-        assets.update(context, alias, uris)
+        self.outlets = [*self.outlets, *assets.update(context, alias, uris)]
 
     def _invocation(self) -> Invocation:
         from airflow_dql_lineage.dbt.runner import Invocation
 
-        dag, profiles_file = self.get_dag(), self.profile_config.profiles_yml_filepath
+        dag, command = self.get_dag(), self.dbt_command[-1]
+        if self._in_group:
+            refuse_selection(self.task_id, self.dbt_cmd_flags)
+        fitted = flags_for(command, self.dbt_cmd_flags)
+        if fitted.left_out:
+            self.log.info("Left out, since dbt %s does not take it: %s", command, ", ".join(fitted.left_out))
+        executable, virtualenv_dir = unless_nothing(self.dbt_executable_path), unless_nothing(self.virtualenv_dir)
+        artifacts_dir = unless_nothing(self.artifacts_dir)
         return Invocation(
             command=[*self.dbt_command, *selection_flags(self.select, self.exclude, self.selector), *self._switches()],
-            project_dir=locate(self.project_dir, dag),
-            python=dbt_python(self.execution_mode, self.dbt_executable_path, self.py_requirements, self.virtualenv_dir),
+            project_dir=locate(str(self.project_dir), dag),
+            python=dbt_python(self.execution_mode, executable, self.py_requirements, virtualenv_dir),
             cache_dir=settings.cache_dir(),
-            profile=replace(self.profile_config, profiles_yml_filepath=profiles_file and locate(profiles_file, dag)),
-            flags=shlex.split(self.dbt_cmd_flags)
-            if isinstance(self.dbt_cmd_flags, str)
-            else as_list(self.dbt_cmd_flags),
-            vars=self.vars,
-            env={name: str(value) for name, value in (self.env or {}).items() if value is not None},
+            profile=self._profile(dag),
+            flags=fitted.flags,
+            vars=unless_nothing(self.vars),
+            env=({} if self.env is None else PrivateEnv(self.env).variables()) | fitted.env,
             install_deps=self.install_deps,
-            artifacts_dir=str(self.artifacts_dir) if self.artifacts_dir else None,
+            artifacts_dir=str(artifacts_dir) if artifacts_dir else None,
             dags_folder=Path(dag.fileloc).parent if dag else None,
         )
+
+    def _profile(self, dag: DAG | None) -> ProfileConfig:
+        fields = {name: unless_nothing(getattr(self.profile_config, name)) for name in ProfileConfig.template_fields}
+        if file := fields["profiles_yml_filepath"]:
+            fields["profiles_yml_filepath"] = locate(file, dag)
+        return replace(self.profile_config, **fields)
 
     def _switches(self) -> list[str]:
         switches = ["--indirect-selection", self.indirect_selection] if self.indirect_selection else []

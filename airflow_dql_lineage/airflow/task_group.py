@@ -14,7 +14,7 @@ from typing import Any
 from airflow.providers.common.compat.sdk import DAG, TaskGroup
 from airflow.providers.common.compat.version_compat import AIRFLOW_V_3_0_PLUS
 
-from airflow_dql_lineage.airflow.group_layout import group_layout
+from airflow_dql_lineage.airflow.group_layout import comes_with_run, group_layout
 from airflow_dql_lineage.airflow.operators import (
     DbtBuildOperator,
     DbtOperator,
@@ -24,10 +24,11 @@ from airflow_dql_lineage.airflow.operators import (
     DbtTestOperator,
     check_execution_mode,
 )
+from airflow_dql_lineage.airflow.private_env import PrivateEnv
+from airflow_dql_lineage.dbt.command_flags import refuse_selection
 from airflow_dql_lineage.dbt.config import ExecutionConfig, ExecutionMode, ProfileConfig, ProjectConfig, RenderConfig
 from airflow_dql_lineage.dbt.errors import ConfigError
 from airflow_dql_lineage.dbt.lacking import without_lacking
-from airflow_dql_lineage.dbt.selection import as_list
 
 if AIRFLOW_V_3_0_PLUS:
     from airflow.providers.standard.operators.empty import EmptyOperator
@@ -133,6 +134,8 @@ def _task_arguments(
     for name in ("env", "vars"):
         if isinstance(own.get(name), Mapping):
             own[name] = {**(of_project[name] or {}), **own[name]}  # type: ignore[dict-item]
+    if project.env_vars and not isinstance(own.get("env", {}), Mapping):
+        own["env"] = PrivateEnv(own["env"], beneath=project.env_vars)
     of_group = {
         "profile_config": profile,
         "project_dir": execution.dbt_project_path,
@@ -154,7 +157,14 @@ def _add_tasks(dag: DAG, parent: TaskGroup, project: ProjectConfig, render: Rend
         raise ConfigError("Missing project: give dbt_project_path to ProjectConfig or to ExecutionConfig.")
     mode = ExecutionMode(with_defaults.get("execution_mode", ExecutionMode.LOCAL))
     check_execution_mode(parent.group_id or dag.dag_id, mode, with_defaults.get("py_requirements"))
-    steps = group_layout(dag, project, render, with_defaults)
+    flags = with_defaults.get("dbt_cmd_flags")
+    if isinstance(flags, list | tuple) or not comes_with_run(flags):
+        refuse_selection(parent.group_id or dag.dag_id, flags)
+    layout = group_layout(dag, project, render, with_defaults)
+    steps = layout["steps"]
+    repeated_hooks = layout["hooks"] if layout["hooks"] and sum(bool(step["command"]) for step in steps) > 1 else ()
+    if "exclude" in with_defaults:
+        arguments = arguments | {"exclude": with_defaults["exclude"]}
     tasks: list[Any] = []
     tasks_map: Json = {}
     with _collector_paused():
@@ -167,6 +177,8 @@ def _add_tasks(dag: DAG, parent: TaskGroup, project: ProjectConfig, render: Rend
                 group = tasks_map[step["unique_id"]]
             own = arguments | _node_arguments(step, render, with_defaults.get("profile_config"))
             task = _task(step, render, own, dag, group)
+            if step["command"]:
+                task.join_group(step["unique_id"], repeated_hooks)
             for index in step["upstream"]:
                 _link(tasks[index], task)
             for index in step["announces"]:
@@ -184,12 +196,12 @@ def _task(step: Json, render: RenderConfig, arguments: Json, dag: DAG, group: Ta
     if step["select"]:
         # dbt would prefer a selector in default_args to `select`.
         selection = {"select": step["select"], "selector": None, "indirect_selection": step["indirect_selection"]}
+        excluded = step["exclude"]
     else:
-        excluded = [*as_list(render.exclude), *as_list(arguments.get("exclude"))]
-        selection = {"select": render.select, "exclude": excluded, "selector": render.selector}
-    task = OPERATORS[step["command"]](**arguments | selection | place)
-    task.stand_for(step["unique_id"])
-    return task
+        selection, excluded = {"select": render.select, "selector": render.selector}, render.exclude
+    if excluded:
+        selection["exclude"] = [excluded, arguments["exclude"]] if "exclude" in arguments else excluded
+    return OPERATORS[step["command"]](**arguments | selection | place)
 
 
 def _link(upstream: Any, downstream: Any) -> None:

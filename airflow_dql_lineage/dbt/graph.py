@@ -2,12 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
 from typing import Any
 
 from airflow_dql_lineage.dbt.errors import ConfigError
+from airflow_dql_lineage.dbt.selection import as_list
 
 Json = dict[str, Any]
 
@@ -15,14 +16,15 @@ SECTIONS = ("nodes", "sources", "unit_tests", "functions", "metrics", "semantic_
 TEST_TYPES = ("test", "unit_test")
 
 
-@dataclass
+@dataclass(eq=False)
 class Node:
     unique_id: str
     kind: str
     package: str
     fqn: list[str]
-    file_name: str
     parents: list[str]
+    # dbt's own entry in the manifest.
+    entry: Json
     versioned: bool = False
     ephemeral: bool = False
     # The node on which a generic test is declared.
@@ -33,6 +35,11 @@ class Node:
     @property
     def is_test(self) -> bool:
         return self.kind in TEST_TYPES
+
+    @property
+    def is_external(self) -> bool:
+        """Whether another project builds it. A plugin such as dbt-loom adds such nodes, and they have no file."""
+        return self.entry.get("original_file_path") == ""
 
     @property
     def name(self) -> str:
@@ -47,6 +54,8 @@ class Graph:
         enabled = {entry["unique_id"]: entry for entry in entries if entry.get("config", {}).get("enabled", True)}
         self.project: str | None = manifest["metadata"].get("project_name")
         self.nodes = {unique_id: _node(enabled[unique_id], enabled) for unique_id in sorted(enabled)}
+        operations = (node for node in self.nodes.values() if node.kind == "operation")
+        self.hooks = sorted({f"{tag} of {node.package}" for node in operations for tag in node.entry.get("tags", ())})
         # Parents come first.
         self.order = list(TopologicalSorter({key: node.parents for key, node in self.nodes.items()}).static_order())
         self._bit = {unique_id: 1 << index for index, unique_id in enumerate(self.order)}
@@ -55,6 +64,7 @@ class Graph:
             if not self.nodes[unique_id].is_test:
                 for parent in self.nodes[unique_id].parents:
                     self._descendants[parent] |= self._bit[unique_id] | self._descendants[unique_id]
+        self._known_traits: dict[str, set[str]] = {}
         self._by_name: dict[str, set[str]] = defaultdict(set)
         self._by_version: dict[str, set[str]] = defaultdict(set)
         for node in self.nodes.values():
@@ -83,21 +93,47 @@ class Graph:
         matched = self._by_name[name] | self._by_version["_".join(name.split(".")[-2:])]
         return f"fqn:{name}" if all(one == node.unique_id or one in harmless for one in matched) else None
 
-    def exact_term(self, node: Node) -> str:
-        """Selects just this node, provided that indirect selection is off."""
+    def exact_term(self, node: Node, harmless: Collection[Node] = ()) -> str:
+        """With indirect selection off, this selects the node, its `lookalikes` and at most the harmless ones."""
         if plain := self.plain_term(node):
             return plain
-        terms = [_pattern(node), f"package:{node.package}", f"resource_type:{node.kind}"]
-        if self._has_twin(node):
-            # Tests of different models can share an fqn, and so do a/b.sql and a.b.sql.
-            parents = [f"{_pattern(self.nodes[parent])}+1" for parent in node.parents]
-            terms += parents if node.is_test else [f"file:{_escaped(node.file_name)}"]
-        return ",".join(terms)
+        differences = [self._traits(node) - self._traits(twin) for twin in self._twins(node) if twin not in harmless]
+        # Settings come last, since a run's vars can change them.
+        telling = {min(terms, key=lambda term: (term.startswith("config"), term)) for terms in differences if terms}
+        return ",".join([_pattern(node), f"package:{node.package}", f"resource_type:{node.kind}", *sorted(telling)])
 
-    def _has_twin(self, node: Node) -> bool:
+    def lookalikes(self, node: Node) -> list[Node]:
+        """The other nodes that its exact term selects: they have its name, and all else that a term can ask for."""
+        return [twin for twin in self._twins(node) if self._traits(node) <= self._traits(twin)]
+
+    def _twins(self, node: Node) -> list[Node]:
+        """Tests can share an fqn, and so do a/b.sql and a.b.sql. dbt also matches an fqn without its package."""
         name = ".".join(node.fqn)
-        others = (self.nodes[one] for one in self._by_name[name] if one != node.unique_id)
-        return any((other.kind, ".".join(other.fqn)) == (node.kind, name) for other in others)
+        others = (self.nodes[one] for one in sorted(self._by_name[name]) if one != node.unique_id)
+        return [
+            other
+            for other in others
+            if (other.kind, other.package) == (node.kind, node.package)
+            and name in (".".join(other.fqn), ".".join(other.fqn[1:]))
+        ]
+
+    def _traits(self, node: Node) -> set[str]:
+        """The terms that select the node by what it is and what it reads."""
+        if node.unique_id not in self._known_traits:
+            entry, config = node.entry, node.entry.get("config") or {}
+            file_name = re.split(r"[/\\]", entry.get("original_file_path", ""))[-1]
+            traits = {f"tag:{_escaped(tag)}" for tag in entry.get("tags") or as_list(config.get("tags"))}
+            traits.add(f"file:{_escaped(file_name)}")
+            if node.kind != "unit_test":
+                traits.update(_config_terms("config", config))
+            if generic := entry.get("test_metadata"):
+                traits.add(f"test_name:{_escaped(generic['name'])}")
+            elif node.kind == "test":
+                traits.add("test_type:singular")
+            if node.is_test:
+                traits.update(f"{_pattern(self.nodes[parent])}+1" for parent in node.parents)
+            self._known_traits[node.unique_id] = traits
+        return self._known_traits[node.unique_id]
 
     def _index(self, node: Node) -> None:
         """Under every name for which dbt's fqn method selects it."""
@@ -120,6 +156,20 @@ def _pattern(node: Node) -> str:
     return f"fqn:{name}" if name.endswith("]") else f"fqn:{name[:-1]}[{name[-1]}]"
 
 
+def _config_terms(method: str, value: object) -> Iterator[str]:
+    """dbt compares a setting with the term as it is written, so only plain words and truth values can be asked for."""
+    if isinstance(value, dict):
+        for name, item in value.items():
+            # dbt would take a key such as `items` for the dict's method.
+            if name.isidentifier() and not hasattr(dict, name):
+                yield from _config_terms(f"{method}.{name}", item)
+    elif isinstance(value, list):
+        for item in value:
+            yield from () if isinstance(item, dict | list) else _config_terms(method, item)
+    elif isinstance(value, bool) or (isinstance(value, str) and re.fullmatch(r"[\w.-]+", value)):
+        yield f"{method}:{str(value).lower() if isinstance(value, bool) or method == 'config.severity' else value}"
+
+
 def _escaped(text: str) -> str:
     """A term cannot hold a space or a comma, even in brackets. The class of all but `-` to `~` stands for them."""
     return re.sub(r"[^\w.-]", lambda odd: "[!--~]" if odd[0] in ",!" or odd[0].isspace() else f"[{odd[0]}]", text)
@@ -132,8 +182,8 @@ def _node(entry: Json, known: Collection[str]) -> Node:
         kind=entry["resource_type"],
         package=entry["package_name"],
         fqn=entry["fqn"],
-        file_name=re.split(r"[/\\]", entry.get("original_file_path", ""))[-1],
         parents=sorted({one for one in (entry.get("depends_on") or {}).get("nodes") or () if one in known}),
+        entry=entry,
         versioned=entry["resource_type"] == "model" and entry.get("version") is not None,
         ephemeral=config.get("materialized") == "ephemeral",
         attached=entry.get("attached_node"),

@@ -33,6 +33,7 @@ class _Step:
     node: Node | None
     select: str | None = None
     indirect_selection: str = "empty"
+    exclude: str | None = None
     name: str = ""
     group: str | None = None
     settings: Json = field(default_factory=dict)
@@ -55,6 +56,7 @@ def lay_out(graph: Graph, selected: Collection[str], options: Options) -> list[J
             "name": step.name,
             "command": step.command,
             "select": step.select,
+            "exclude": step.exclude,
             "indirect_selection": step.indirect_selection,
             "settings": step.settings,
             "upstream": sorted(place[one] for one in step.upstream),
@@ -83,9 +85,7 @@ class _Layout:
         # Of two nodes with one name, the root project's keeps it, and one that dbt builds before a source.
         for node in sorted(graph.nodes.values(), key=lambda one: (one.package != graph.project, one.kind == "source")):
             self._add_node(node, own_tests.get(node.unique_id, []))
-        for test in {graph.exact_term(test): test for test in shared_tests}.values():
-            self._detached.append(self._add_test(test, [test], graph.exact_term(test)))
-            self._name(test, "_test", self._detached[-1])
+        self._add_detached_tests(shared_tests)
         self._link()
         if options.test_behavior is TestBehavior.AFTER_ALL:
             self._add_final_test()
@@ -104,13 +104,49 @@ class _Layout:
             if not host and test.attached in test.parents and not self._options.detach_tests:
                 others = (one for one in test.parents if one != test.attached)
                 host = test.attached if all(self._graph.descends_from(test.attached, one) for one in others) else None
-            (own[host] if host else shared).append(test)
+            (own[host] if host and self._can_share_task(test, host) else shared).append(test)
         return own, shared
+
+    def _can_share_task(self, test: Node, host: str) -> bool:
+        """Whether each lookalike of the test runs with the same node, so that the task need exclude none of them.
+
+        An exclusion holds for a whole task, where it could take away another of its tests.
+        """
+        return all(
+            other.unique_id in self._selected
+            and other.parents == test.parents
+            and (len(test.parents) == 1 or other.attached == host)
+            for other in self._graph.lookalikes(test)
+        )
+
+    def _add_detached_tests(self, tests: list[Node]) -> None:
+        """Each gets a task, except that tests which no term tells apart have to share one."""
+        placed: set[str] = set()
+        for test in tests:
+            if test.unique_id not in placed:
+                same, narrower = self._split_lookalikes(test)
+                placed.update(other.unique_id for other in same)
+                step = self._add_test(test, [test, *same], self._graph.exact_term(test))
+                step.exclude = self._terms(narrower) or None
+                self._detached.append(step)
+                self._name(test, "_test", step)
+
+    def _split_lookalikes(self, test: Node) -> tuple[list[Node], list[Node]]:
+        """The lookalikes that no term tells from the test, and those that can be excluded without it."""
+        same: list[Node] = []
+        narrower: list[Node] = []
+        for other in self._graph.lookalikes(test):
+            (same if test in self._graph.lookalikes(other) else narrower).append(other)
+        return same, narrower
+
+    def _terms(self, nodes: list[Node]) -> str:
+        together = set(nodes)
+        return " ".join(dict.fromkeys(self._graph.exact_term(node, together) for node in nodes))
 
     def _add_node(self, node: Node, tests: list[Node]) -> None:
         with_build = self._options.test_behavior is TestBehavior.BUILD
         build = test = None
-        if node.kind in COMMANDS and node.unique_id in self._selected:
+        if node.kind in COMMANDS and node.unique_id in self._selected and not node.is_external:
             command = None if node.ephemeral else "build" if with_build else COMMANDS[node.kind]
             build = self._building[node.unique_id] = _Step(command, node, settings=node.settings or {})
             self.steps.append(build)
@@ -143,8 +179,7 @@ class _Layout:
         readers = self._readers[node.unique_id]
         if len(tests) == len(readers) and (plain := self._graph.plain_term(node, readers)):
             return plain, "eager"
-        terms = map(self._graph.exact_term, [node, *tests] if with_node else tests)
-        return " ".join(dict.fromkeys(terms)), "empty"
+        return self._terms([node, *tests] if with_node else tests), "empty"
 
     def _add_test(self, node: Node, tests: list[Node], select: str, indirect_selection: str = "empty") -> _Step:
         settings = dict(node.settings or {})
@@ -193,10 +228,15 @@ class _Layout:
         if not self._options.selection_is_known and len(self._tests) < len(self._all_tests):
             if not self._tests:
                 return
-            final.select = " ".join(map(self._graph.exact_term, self._tests))
+            final.select = self._terms(self._tests)
+            narrower = [other for test in self._tests for other in self._split_lookalikes(test)[1]]
+            final.exclude = self._terms(list(filter(self._can_be_excluded, narrower))) or None
         final.upstream = set(self.steps).difference(*(step.upstream for step in self.steps))
         self.steps.append(final)
         self._testing = dict.fromkeys(self._building, final)
+
+    def _can_be_excluded(self, test: Node) -> bool:
+        return not any(one.unique_id in self._selected for one in (test, *self._graph.lookalikes(test)))
 
     def _sort(self) -> None:
         """Sets have no order, and Airflow takes a DAG whose tasks moved for a new version."""

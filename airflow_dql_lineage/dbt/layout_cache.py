@@ -6,7 +6,7 @@ import logging
 import os
 import uuid
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,8 @@ from airflow_dql_lineage.version import __version__
 
 log = logging.getLogger(__name__)
 
-Steps = list[dict[str, Any]]
+# The group's tasks under "steps", and the project's on-run hooks under "hooks".
+Layout = dict[str, Any]
 
 # Each group has two, and so has each value of a var that a DAG file works out anew.
 FILES_KEPT = 1000
@@ -35,26 +36,32 @@ class Dependencies:
             self.files[str(path)] = watch.files_digest([str(path)])
 
 
-def cached_layout(cache_dir: Path, key: object, env: Mapping[str, str], make: Callable[[Dependencies], Steps]) -> Steps:
-    """`key` holds the arguments of the group. `make` notes whatever else it depends on."""
+def cached_layout(
+    cache_dir: Path, key: object, env: Mapping[str, str], make: Callable[[Dependencies], Layout]
+) -> Layout:
+    """`key` holds the arguments of the group. `make` notes whatever else it depends on.
+
+    A cache that cannot be written, as on a full disk, is skipped.
+    """
     index = cache_dir / "layouts" / f"{cache_key(__version__, key)}.json"
-    if (steps := _read(index, env)) is not None:
-        return steps
+    if (layout := _read(index, env)) is not None:
+        return layout
     needs = Dependencies()
-    try:
-        lock = (private_folder(index.parent) / f"{index.stem[:2]}.lock").open("w")
-    except OSError as error:
-        log.warning("Each parse of this DAG file reads the dbt project anew; set [dql_lineage] cache_dir: %s", error)
-        return make(needs)
-    with lock:
-        # A worker's tasks start together, and one of them is enough to ask dbt.
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if (steps := _read(index, env)) is None:
-            steps = make(needs)
-            _write(_entry_file(index, needs.variables, env), {"files": needs.files, "steps": steps})
+    with ExitStack() as stack:
+        with suppress(OSError):
+            # A worker's tasks start together, and one of them is enough to ask dbt.
+            lock = stack.enter_context((private_folder(index.parent) / f"{index.stem[:2]}.lock").open("w"))
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        if (layout := _read(index, env)) is not None:
+            return layout
+        layout = make(needs)
+        try:
+            _write(_entry_file(index, needs.variables, env), {"files": needs.files, "layout": layout})
             _write(index, needs.variables)
-            _prune(index.parent)
-    return steps
+        except OSError as error:
+            log.warning("Each parse reads the dbt project anew while [dql_lineage] cache_dir takes no file: %s", error)
+        _prune(index.parent)
+    return layout
 
 
 def _entry_file(index: Path, variables: list[str] | None, env: Mapping[str, str]) -> Path:
@@ -62,7 +69,7 @@ def _entry_file(index: Path, variables: list[str] | None, env: Mapping[str, str]
     return index.with_stem(f"{index.stem}-{watch.env_digest(variables, env)}")
 
 
-def _read(index: Path, env: Mapping[str, str]) -> Steps | None:
+def _read(index: Path, env: Mapping[str, str]) -> Layout | None:
     try:
         file = _entry_file(index, json.loads(index.read_bytes()), env)
         entry = json.loads(file.read_bytes())
@@ -73,14 +80,17 @@ def _read(index: Path, env: Mapping[str, str]) -> Steps | None:
     with suppress(OSError):
         os.utime(index)
         os.utime(file)
-    steps: Steps = entry["steps"]
-    return steps
+    layout: Layout = entry["layout"]
+    return layout
 
 
 def _write(file: Path, content: object) -> None:
     unfinished = file.with_name(f"{uuid.uuid4()}.tmp")
-    unfinished.write_text(json.dumps(content))
-    unfinished.replace(file)
+    try:
+        unfinished.write_text(json.dumps(content))
+        unfinished.replace(file)
+    finally:
+        unfinished.unlink(missing_ok=True)
 
 
 def _prune(folder: Path) -> None:

@@ -4,17 +4,18 @@ import json
 import os
 import re
 import subprocess
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import yaml
 
-from airflow_dql_lineage.dbt import connections, faults, watch
+from airflow_dql_lineage.dbt import connections, faults, packages, watch
 from airflow_dql_lineage.dbt.errors import ConfigError, DbtEnvironmentError, DbtProfileError, DbtProjectError
 from airflow_dql_lineage.dbt.graph import Graph
-from airflow_dql_lineage.dbt.layout_cache import Dependencies, Steps
+from airflow_dql_lineage.dbt.layout_cache import Dependencies, Layout
 from airflow_dql_lineage.dbt.profiles import find_profiles_file
 from airflow_dql_lineage.dbt.runner import DbtRunner, Invocation
 from airflow_dql_lineage.dbt.work_folder import work_folder
@@ -23,6 +24,11 @@ from airflow_dql_lineage.errors import DqlLineageError
 # A partial parse overlooks a disabled model that an edited macro enables.
 LIST = ("ls", "--no-partial-parse", "--quiet", "--output", "json", "--output-keys", "unique_id")
 STATE_FILES = ("manifest.json", "run_results.json", "sources.json")
+REQUIRED_VARIABLE = r"""\benv_var\s*\(\s*[\\'"]+([\w.-]+)[\\'"]+\s*\)(\s*\|\s*as_bool)?"""
+STOOD_IN = (
+    "Only a run can tell {names}, so dbt got a stand-in. If it needs a real value to read the project, give one in "
+    "RenderConfig(env_vars=...)."
+)
 FIND_DBT = """
 import importlib.metadata, json
 found = [one for one in importlib.metadata.distributions() if (one.name or "").lower().startswith(("dbt-", "dbt_"))]
@@ -55,8 +61,16 @@ def read_listing(file: Path) -> list[str]:
     return selected
 
 
-def ask_dbt(invocation: Invocation, needs: Dependencies, lay_out: Callable[[Graph, list[str]], Steps]) -> Steps:
-    """Lay out what dbt lists for the selection flags in `invocation.command`, and note what that depends on."""
+def ask_dbt(
+    invocation: Invocation,
+    run_variables: list[str] | None,
+    needs: Dependencies,
+    lay_out: Callable[[Graph, list[str]], Layout],
+) -> Layout:
+    """Lay out what dbt lists for the selection flags in `invocation.command`, and note what that depends on.
+
+    `run_variables` are the environment variables that only a run sets. None means that it may set any.
+    """
     installed = _installed_dbt(invocation.python)
     for path in _sources(invocation):
         needs.add(path)
@@ -66,22 +80,53 @@ def ask_dbt(invocation: Invocation, needs: Dependencies, lay_out: Callable[[Grap
     packages_dir = invocation.packages_dir()
     if packages_dir and (packages_dir / ".ready").exists():
         needs.add(packages_dir)
-    if invocation.profile.conn_id:
-        steps = _without_connection(invocation, list(installed), lay_out)
-    else:
-        steps = lay_out(*_list(invocation))
+
+    def ask(stand_ins: dict[str, str]) -> Layout:
+        asking = replace(invocation, env={**invocation.env, **stand_ins})
+        if asking.profile.conn_id:
+            return _without_connection(asking, list(installed), lay_out)
+        return lay_out(*_list(asking))
+
+    watched = [*needs.files, *([str(packages_dir)] if packages_dir else [])]
+    layout = _with_stand_ins(ask, lambda: _stand_ins(invocation, run_variables, watched))
     if packages_dir:
         needs.add(packages_dir)
-    needs.variables = watch.variables_read(path for path in needs.files if not path.endswith(("RECORD", ".json")))
+    needs.variables = watch.variables_read(needs.files)
     if needs.variables is not None:
         # Arguments can read the environment too.
         needs.variables += re.findall(r"env_var\W+(\w+)", f"{invocation.vars} {invocation.profile.profile_args}")
-    return steps
+    return layout
+
+
+def _with_stand_ins(ask: Callable[[dict[str, str]], Layout], find: Callable[[], dict[str, str]]) -> Layout:
+    stand_ins = find()
+    try:
+        return ask(stand_ins)
+    except DqlLineageError as error:
+        # Packages that were installed just now may insist on more variables.
+        if find() != stand_ins:
+            return _with_stand_ins(ask, find)
+        if stand_ins:
+            raise type(error)(f"{error}\n{STOOD_IN.format(names=', '.join(stand_ins))}") from None
+        raise
+
+
+def _stand_ins(invocation: Invocation, run_variables: list[str] | None, paths: Iterable[str]) -> dict[str, str]:
+    """A value for each variable of a run that the project reads with no default, since dbt cannot parse without one."""
+    if run_variables == []:
+        return {}
+    stand_ins: dict[str, str] = {}
+    for text in chain(watch.texts(paths), [f"{invocation.vars} {invocation.profile.profile_args}"]):
+        for name, as_bool in re.findall(REQUIRED_VARIABLE, text):
+            if (run_variables is None or name in run_variables) and name not in os.environ | dict(invocation.env):
+                # Digits pass for text, a number and a port.
+                stand_ins[name] = "False" if as_bool else stand_ins.get(name, "54321")
+    return stand_ins
 
 
 def _without_connection(
-    invocation: Invocation, installed: list[str], lay_out: Callable[[Graph, list[str]], Steps]
-) -> Steps:
+    invocation: Invocation, installed: list[str], lay_out: Callable[[Graph, list[str]], Layout]
+) -> Layout:
     """Only the connection knows its type, so unless we are told, try each adapter and see whether it matters."""
     arguments = invocation.profile.profile_args
     adapters = [arguments["type"]] if "type" in arguments else [a for a in connections.WAREHOUSES if a in installed]
@@ -97,13 +142,13 @@ def _without_connection(
         raise (
             errors[0] if errors else DbtEnvironmentError(f"Missing adapter: {invocation.python} has none of {wanted}.")
         )
-    steps, *others = layouts.values()
-    if any(other != steps for other in others):
+    layout, *others = layouts.values()
+    if any(other != layout for other in others):
         raise DbtProfileError(
             f"Unknown adapter: the project has different tasks on {' and on '.join(layouts)}, and a DAG file does not "
             f'fetch connections. Say which it is, as in profile_args={{"type": "{next(iter(layouts))}"}}.'
         )
-    return steps
+    return layout
 
 
 def _list(invocation: Invocation) -> tuple[Graph, list[str]]:
@@ -133,10 +178,24 @@ def _sources(invocation: Invocation) -> Iterator[Path]:
         yield find_profiles_file(invocation.profile.profiles_yml_filepath, project, env)
     if state := env.get("DBT_ENGINE_STATE") or env.get("DBT_STATE"):
         yield from (project / state / name for name in STATE_FILES)
+    # Installed packages link to where a local one was. After a swap of links, as by git-sync, this file is another.
+    yield from (folder / "dbt_project.yml" for folder in _local_packages(project, env))
     for path in _configured_paths(project, env):
         top = Path(os.path.normpath(path)).parts[:1]
         if top and (top[0].startswith((".", "/")) or top[0] in watch.NOT_SOURCES):
             yield project / path
+
+
+def _local_packages(project: Path, env: dict[str, str]) -> list[Path]:
+    """The folders of the project's local packages and of theirs, as they are spelled."""
+    folders = [project]
+    for folder in folders:
+        for name in packages.DECLARATIONS:
+            with suppress(OSError, yaml.YAMLError, LookupError, TypeError):
+                declared = yaml.safe_load((folder / name).read_bytes())["packages"]
+                named = [project / _rendered(one["local"], env) for one in declared if "local" in one]
+                folders += [one for one in named if one not in folders]
+    return folders[1:]
 
 
 def _configured_paths(project: Path, env: dict[str, str]) -> Iterator[str]:

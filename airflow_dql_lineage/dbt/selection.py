@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from airflow_dql_lineage.dbt.rendered import as_words
+
 Selection = str | Sequence[str] | None
 
 
@@ -12,9 +14,10 @@ def as_list(value: Selection) -> list[str]:
 
 
 def selection_flags(select: Selection, exclude: Selection, selector: str | None) -> list[str]:
+    """A selection that is empty, or that a template made None, is no selection."""
     flags = []
     for flag, value in (("--select", select), ("--exclude", exclude), ("--selector", selector)):
-        if text := " ".join(" ".join(as_list(value)).split()):
+        if text := " ".join(as_words(value)):
             flags += [flag, text]
     return flags
 

@@ -26,16 +26,22 @@ def files_digest(paths: Iterable[str]) -> str:
     return digest.hexdigest()
 
 
+def texts(paths: Iterable[str]) -> Iterator[str]:
+    """The text of each of these files, and of each source file in these folders, that can hold Jinja."""
+    for file in _files(paths):
+        if not file.endswith((".csv", ".json", "RECORD")):
+            with suppress(OSError):
+                yield Path(file).read_text(encoding="utf-8", errors="replace")
+
+
 def variables_read(paths: Iterable[str]) -> list[str] | None:
     """The environment variables that these files name, or None if one works a name out."""
     names = set()
-    for file in _files(paths):
-        with suppress(OSError):
-            text = "" if file.endswith(".csv") else Path(file).read_text(encoding="utf-8", errors="replace")
-            found = re.findall(r"""\benv_var\s*\((?:\s*[\\'"]+([\w.-]+)[\\'"]+\s*[,)])?""", text)
-            if not all(found):
-                return None
-            names.update(found)
+    for text in texts(paths):
+        found = re.findall(r"""\benv_var\s*\((?:\s*[\\'"]+([\w.-]+)[\\'"]+\s*[,)])?""", text)
+        if not all(found):
+            return None
+        names.update(found)
     return sorted(names)
 
 

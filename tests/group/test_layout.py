@@ -139,18 +139,44 @@ KINDS = {"run": ["model"], "seed": ["seed"], "snapshot": ["snapshot"], "test": [
 KINDS["build"] = [kind for kinds in KINDS.values() for kind in kinds]
 
 
+# Tests that share a name. Each can be told from the first by one thing, or by nothing.
+NAMESAKES = {
+    "models/a.sql": ONE,
+    "models/b.sql": ONE,
+    "models/shop/schema.yml": "models: [{name: b, columns: [{name: nested, data_tests: [not_null: {name: ok}]}]}]",
+    "models/schema.yml": """
+        models:
+          - name: a
+            columns:
+              - {name: plain, data_tests: [not_null: {name: ok}]}
+              - {name: alike, data_tests: [not_null: {name: ok}]}
+              - {name: tagged, data_tests: [not_null: {name: ok, config: {tags: [slow]}}]}
+              - {name: two_tags, data_tests: [not_null: {name: ok, config: {tags: [slow, costly]}}]}
+              - {name: warns, data_tests: [not_null: {name: ok, config: {severity: warn}}]}
+              - {name: meta, data_tests: [not_null: {name: ok, config: {meta: {team: sales, items: x}}}]}
+              - {name: kind, data_tests: [unique: {name: ok}]}
+              - {name: self, data_tests: [relationships: {name: ok, arguments: {to: "ref('a')", field: id}}]}
+              - {name: wider, data_tests: [relationships: {name: ok, arguments: {to: "ref('b')", field: id}}]}
+    """,
+}
+
+
 @pytest.fixture(scope="module")
 def awkward(tmp_path_factory):
+    return parse(write_project(tmp_path_factory.mktemp("awkward"), AWKWARD))
+
+
+def parse(project):
     """The graph, and a function that asks dbt what a task selects."""
     from dbt.cli.main import dbtRunner
 
-    project = write_project(tmp_path_factory.mktemp("awkward"), AWKWARD)
     where = ["--project-dir", str(project), "--profiles-dir", str(project), "--log-level-file", "none", "--quiet"]
     parsed = dbtRunner().invoke(["parse", *where])
     assert parsed.success, parsed.exception
 
     def ask(step):
         flags = ["--select", step["select"], "--indirect-selection", step["indirect_selection"], "--no-write-json"]
+        flags += ["--exclude", step["exclude"]] if step["exclude"] else []
         flags += ["--resource-type", *KINDS[step["command"]], "--output", "json", "--output-keys", "unique_id"]
         return [
             json.loads(line)["unique_id"] for line in dbtRunner(parsed.result).invoke(["ls", *flags, *where]).result
@@ -174,6 +200,24 @@ def test_dbt_runs_each_node_in_its_own_task_alone(awkward, behavior):
         assert all(step["unique_id"] in (node.unique_id, *node.parents) for node in nodes)
         assert "{{" not in step["select"]
     assert ran == {one: 1 for one in selected if graph.nodes[one].kind != "source" and not graph.nodes[one].ephemeral}
+
+
+@pytest.mark.slow
+def test_of_tests_that_share_a_name_each_selected_one_runs_once_and_no_other(tmp_path):
+    graph, ask = parse(write_project(tmp_path, NAMESAKES))
+    tests = {node.entry["column_name"]: one for one, node in graph.nodes.items() if node.is_test}
+    assert len(tests) == 10
+    cases = [
+        (Options(), []),
+        (Options(), ["tagged", "warns", "wider"]),
+        (Options(TestBehavior.BUILD), ["two_tags", "meta", "kind", "nested"]),
+        (Options(), ["plain", "alike", "self"]),
+        (Options(TestBehavior.AFTER_ALL, selection_is_known=False), ["tagged", "two_tags", "warns", "wider"]),
+    ]
+    for options, excluded in cases:
+        selected = graph.nodes.keys() - {tests[column] for column in excluded}
+        ran = Counter(one for step in lay_out(graph, selected, options) for one in ask(step))
+        assert ran == dict.fromkeys(selected, 1), excluded
 
 
 @pytest.mark.slow

@@ -8,9 +8,10 @@ import socket
 import subprocess
 import sys
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
-from airflow.providers.common.compat.sdk import DAG, BaseHook, TaskGroup
+from airflow.providers.common.compat.sdk import DAG, BaseHook, TaskGroup, task
 
 from airflow_dql_lineage import (
     DbtDag,
@@ -167,6 +168,96 @@ def test_a_manifest_needs_no_folder_to_write_to(from_manifest, monkeypatch):
     assert render(from_manifest).tasks_map["model.shop.customers"].task_id == "customers_run"
 
 
+def test_a_full_disk_skips_the_cache(from_manifest, tmp_path, monkeypatch, caplog):
+    write_text = Path.write_text
+
+    def write_to_full_disk(file, text):
+        file.touch()
+        write_text(Path("/dev/full"), text)
+
+    monkeypatch.setattr(Path, "write_text", write_to_full_disk)
+    assert "customers_run" in graph(render(from_manifest))
+    assert "No space left" in caplog.text
+    assert [file.suffix for file in (tmp_path / "cache" / "layouts").iterdir()] == [".lock"]
+
+
+def test_an_exclusion_in_default_args_reaches_the_final_test(from_manifest):
+    config = RenderConfig(test_behavior="after_all")
+    dag = DbtDag("dag", project_config=from_manifest, render_config=config, default_args={"exclude": "tag:slow"})
+    assert dag.get_task("project_test")._invocation().command == ["test", "--exclude", "tag:slow"]
+
+
+LOOM = """
+    from dbt.plugins.manager import dbt_hook, dbtPlugin
+    from dbt.plugins.manifest import ModelNodeArgs, PluginNodes
+
+    class Loom(dbtPlugin):
+        @dbt_hook
+        def get_nodes(self):
+            nodes = PluginNodes()
+            nodes.add_model(ModelNodeArgs("accounts", "finance", "accounts", "main", access="public"))
+            return nodes
+
+    plugins = [Loom]
+"""
+
+
+def test_a_node_of_another_project_gets_no_task(tmp_path):
+    files = {"../plugins/dbt_weave.py": LOOM, "models/report.sql": "select * from {{ ref('finance', 'accounts') }}"}
+    files["tests/has_rows.sql"] = "select * from {{ ref('finance', 'accounts') }} where false"
+    project = ProjectConfig(write_project(tmp_path, files), env_vars={"PYTHONPATH": tmp_path / "plugins"})
+    assert graph(render(project)) == {"accounts_test": [], "report_run": ["accounts_test"]}
+
+
+def test_variables_that_come_with_a_run_leave_the_graph_to_dbts_defaults_or_get_stand_ins(tmp_path):
+    profiles = """
+        shop:
+          target: dev
+          outputs:
+            dev:
+              type: postgres
+              host: 127.0.0.1
+              port: "{{ env_var('PORT') | as_number }}"
+              password: "{{ env_var('DBT_ENV_SECRET_PASSWORD') }}"
+              threads: "{{ env_var('WORKERS', '1') | as_number }}"
+              user: shop
+              dbname: shop
+              schema: shop
+    """
+    files = {
+        "profiles.yml": profiles,
+        "packages.yml": "packages: [local: ../kit]",
+        "../kit/dbt_project.yml": "name: kit\nmodels: {+full_refresh: \"{{ env_var('REFRESH') | as_bool }}\"}",
+        "models/a.sql": "{{ config(enabled=env_var('WANTED', 'yes') == 'yes' and var('wanted', true) == true) }}" + ONE,
+    }
+    project = ProjectConfig(write_project(tmp_path, files), env_vars={"WANTED": "{{ params.wanted }}"})
+    with DAG("dag") as dag:
+        output = task(lambda: 1, task_id="output")()
+        env = {
+            "PORT": output,
+            "WORKERS": output,
+            "REFRESH": "{{ 1 }}",
+            "DBT_ENV_SECRET_PASSWORD": "{{ conn.a.password }}",
+        }
+        arguments = {"env": env, "vars": {"wanted": dag.param("wanted", True)}}
+        DbtTaskGroup("each", project_config=project, operator_args=arguments)
+        DbtTaskGroup("whole", project_config=project, operator_args={"env": output})
+    assert graph(dag) == {"output": [], "each.a_run": ["output"], "whole.a_run": ["output"]}
+    assert dag.get_task("whole.a_run").env.beneath == project.env_vars
+
+
+def test_a_swap_of_links_renews_the_graph(tmp_path):
+    """As git-sync deploys, here a local package alone. The old checkout stays for a while."""
+    files = {"packages.yml": "packages: [local: ../current/kit]"}
+    for commit in ("old", "new"):
+        files |= {f"../{commit}/kit/dbt_project.yml": "name: kit", f"../{commit}/kit/models/{commit}.sql": ONE}
+    project = write_project(tmp_path, files)
+    for commit in ("old", "new"):
+        (tmp_path / "link").symlink_to(commit)
+        (tmp_path / "link").replace(tmp_path / "current")
+        assert graph(render(project)) == {f"{commit}_run": []}
+
+
 def test_dbt_answers_a_selector_and_an_unknown_one_is_named(shop):
     assert graph(render(shop, selector="early")) == {"plans_seed": [], "customers_run": ["plans_seed"]}
     with pytest.raises(DqlLineageError, match="none named 'late'"):
@@ -294,6 +385,8 @@ def test_a_dag_file_finds_its_project_beside_it_and_then_imports_nothing_heavy(s
         (lambda: render("a", operator_args={"append_env": False}), "append_env"),
         (lambda: render("a", operator_args={"select": "a"}), "select.*RenderConfig"),
         (lambda: render("a", operator_args={"execution_mode": "virtualenv"}), "py_requirements"),
+        (lambda: render("a", operator_args={"dbt_cmd_flags": ["-s", "{{ ds }}"]}), "cannot hold -s.*RenderConfig"),
+        (lambda: render("a", select=["{{ params.models }}"]), "takes no template"),
         (lambda: render("a", "profiles.yml"), "ProfileConfig"),
         (lambda: render("a", load_method="dbt_manifest"), "manifest_path"),
         (lambda: render("nowhere"), "no dbt_project.yml in .*nowhere"),

@@ -10,16 +10,17 @@ from airflow.providers.common.compat.version_compat import AIRFLOW_V_3_0_PLUS
 
 from airflow_dql_lineage import dbt_asset
 from tests.support.cluster import PostgresDatabase
-from tests.support.projects import write_project
+from tests.support.projects import PROJECT, write_project
 
 pytestmark = pytest.mark.slow
 
 FILES = {
+    "dbt_project.yml": PROJECT + "on-run-end: [select 1]",
     "seeds/plans.csv": "id\n1\n1\n",
     # Named like the folder beside it.
     "models/users.sql": "select distinct id from {{ ref('plans') }}",
     "models/users/doubled.sql": "select id from {{ ref('plans') }}",
-    "models/café.sql": "select 1 as id",
+    "models/café.sql": "{{ config(alias='café' ~ env_var('SUFFIX', '')) }} select 1 as id",
     "models/report.sql": "select id from {{ ref('doubled') }}",
     "models/schema.yml": """
         models:
@@ -30,6 +31,10 @@ FILES = {
           - {name: doubled, columns: [{name: id, data_tests: [unique]}]}
     """,
 }
+TENANTS = {
+    "models/one.sql": "{{ config(alias=var('tenant', 'one') ~ '_' ~ env_var('TENANT')) }} select 1 as id",
+    "models/schema.yml": "models: [{name: one, columns: [{name: id, data_tests: [unique]}]}]",
+}
 
 
 @pytest.fixture(scope="module")
@@ -37,6 +42,7 @@ def run(new_airflow, postgres_url, tmp_path_factory):
     airflow = new_airflow()
     project = write_project(tmp_path_factory.mktemp("postgres"), FILES)
     (project / "profiles.yml").unlink()
+    tenants = write_project(tmp_path_factory.mktemp("tenants"), TENANTS)
     body = f"""
         from airflow_dql_lineage.dbt.profile_mappings import PostgresUserPasswordProfileMapping
         mapping = PostgresUserPasswordProfileMapping("warehouse", profile_args={{"schema": "public"}})
@@ -45,6 +51,7 @@ def run(new_airflow, postgres_url, tmp_path_factory):
             project_config=ProjectConfig({str(project)!r}),
             profile_config=ProfileConfig("default", "dev", profile_mapping=mapping),
             operator_args={{"install_deps": True, "full_refresh": True}},
+            default_args={{"dbt_cmd_flags": "--event-time-start 2024-01-01 --event-time-end 2024-01-02 --store-failures"}},
             on_warning_callback=lambda context: print("Warned:", context["test_names"], context["test_results"]),
         )
         common = dict(project_dir={str(project)!r})
@@ -52,7 +59,21 @@ def run(new_airflow, postgres_url, tmp_path_factory):
         DbtBuildOperator(
             task_id="tables", select="plans users.sql", profile_config=by_id, emit_table_assets=True, **common
         )
-        DbtRunOperator.partial(task_id="mapped", profile_config=by_id, **common).expand(select=["café"])
+        env = {{"SUFFIX": "{{{{ '_of_' ~ task.task_id }}}}"}}
+        DbtRunOperator.partial(task_id="mapped", profile_config=by_id, env=env, **common).expand(select=["café"])
+
+        from airflow.providers.common.compat.sdk import task_group
+
+        @task_group
+        def tenant(name):
+            DbtTaskGroup(
+                "dbt",
+                project_config=ProjectConfig({str(tenants)!r}),
+                profile_config=ProfileConfig(None, name, conn_id="warehouse", profile_args={{"schema": "public"}}),
+                operator_args={{"vars": {{"tenant": name}}, "env": {{"TENANT": name}}}},
+            )
+
+        tenant.expand(name=["north", "south"])
         DbtRunOperator(task_id="missing", profile_config=ProfileConfig(conn_id="nowhere"), **common)
         DbtRunOperator(task_id="unsupported", profile_config=ProfileConfig(conn_id="files"), **common)
     """
@@ -83,6 +104,7 @@ def test_a_connection_drives_the_build_and_a_failed_test_stops_what_follows(run)
         **dict.fromkeys(("shop.doubled.test", "missing", "unsupported"), "failed"),
         "shop.café_run": "success",
         "mapped[0]": "success",
+        **{f"tenant.dbt.one.{task}[{index}]": "success" for task in ("run", "test") for index in (0, 1)},
         "shop.report_run": "upstream_failed",
     }, run.log
     assert run.tables == {
@@ -90,7 +112,9 @@ def test_a_connection_drives_the_build_and_a_failed_test_stops_what_follows(run)
         "public.café",
         "public.users",
         "public.doubled",
-        "prod.café",
+        "public.north_north",
+        "public.south_south",
+        "prod.café_of_mapped",
         "prod.plans",
         "prod.users",
     }
@@ -113,7 +137,14 @@ def test_an_asset_is_updated_only_after_its_tests_pass(run):
         ("shop.café_run", dbt_asset("café", project="shop", target="dev").uri),
         ("shop.plans_seed", "dbt://shop/dev/seed.shop.plans"),
         ("shop.users.test", "dbt://shop/dev/model.shop.users"),
+        ("tenant.dbt.one.test", "dbt://shop/north/model.shop.one"),
+        ("tenant.dbt.one.test", "dbt://shop/south/model.shop.one"),
     ]
+
+
+def test_each_task_that_repeats_the_projects_hooks_says_so(run):
+    ran = [task for task, state in run.states.items() if task.startswith("shop.") and state != "upstream_failed"]
+    assert run.log.count("Every task of this group runs the hooks on-run-end of shop.") == len(ran)
 
 
 def test_table_assets_need_no_lineage(run):

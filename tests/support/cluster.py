@@ -115,7 +115,6 @@ class Cluster:
             "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_ALL_ADMINS": "true",
             "AIRFLOW__DAG_PROCESSOR__DAG_FILE_PROCESSOR_TIMEOUT": "300",
             "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "3600",
-            "AIRFLOW__WORKERS__EXECUTION_API_TIMEOUT": "60",
         }
         if self._postgres_url:
             self._use_postgres(stack)
