@@ -5,6 +5,7 @@ import logging
 import os
 import shlex
 import shutil
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
@@ -14,12 +15,15 @@ from typing import Any, Protocol
 import yaml
 
 from airflow_dql_lineage.dbt import faults, packages
-from airflow_dql_lineage.dbt.cache import build_once, cache_key
+from airflow_dql_lineage.dbt.cache import build_once, cache_key, is_full, private_folder
 from airflow_dql_lineage.dbt.config import ProfileConfig
 from airflow_dql_lineage.dbt.errors import DbtProjectError, DbtRunError
+from airflow_dql_lineage.dbt.kept_artifacts import KeptArtifacts
+from airflow_dql_lineage.dbt.parse_key import parse_key
 from airflow_dql_lineage.dbt.partial_parse import partial_parse_cache
 from airflow_dql_lineage.dbt.process import EXIT_SECONDS, DriverGoneError, DriverProcess, Json
 from airflow_dql_lineage.dbt.profiles import LogFilter, find_profiles_file
+from airflow_dql_lineage.dbt.project_files import outlying_folders
 from airflow_dql_lineage.dbt.work_folder import work_folder
 
 log = logging.getLogger(__name__)
@@ -90,9 +94,8 @@ class DbtRunner:
         self._log_line = log_line
         self._env = {**os.environ, **invocation.env}
         self._profiles = find_profiles_file(self._named_profiles_file(), project_dir, self._env)
-        self.log_filter = LogFilter(
-            self._profiles.read_text(encoding="utf-8", errors="replace"), self._env, invocation.env
-        )
+        self._profiles_text = self._profiles.read_text(encoding="utf-8", errors="replace")
+        self.log_filter = LogFilter(self._profiles_text, self._env, invocation.env)
         self._process: DriverProcess | None = None
         self._interrupted = False
 
@@ -103,21 +106,23 @@ class DbtRunner:
     def run(self, listener: Listener | None = None) -> Outcome:
         """Run the command, and raise one of our errors unless it succeeds."""
         invocation = self.invocation
+        artifacts = KeptArtifacts(invocation.artifacts_dir, invocation.command) if invocation.artifacts_dir else None
         # A folder of its own lets tasks run side by side, and keeps dbt from writing to the project.
         with work_folder() as work:
             target = work / "target"
             target.mkdir()
             # dbt reads only this file name, and writes its .user.yml beside it.
             (work / "profiles.yml").symlink_to(self._profiles)
-            packages_dir = self._installed_packages(work)
             arguments = [*invocation.command, *self._common_flags(work), "--target-path", str(target)]
-            arguments += ["--write-json" if invocation.artifacts_dir else "--no-write-json", *invocation.flags]
-            self._log_line(f"Running dbt {shlex.join(invocation.command)} in {invocation.project_dir}")
+            arguments += ["--write-json" if artifacts else "--no-write-json", *invocation.flags]
             try:
+                packages_dir = self._installed_packages(work)
+                self._log_line(f"Running dbt {shlex.join(invocation.command)} in {invocation.project_dir}")
                 with partial_parse_cache(*self._partial_parse_slot(packages_dir), target):
                     outcome, status = self._drive(arguments, packages_dir, listener)
             finally:
-                self._keep_artifacts(target)
+                if artifacts:
+                    artifacts.keep(target)
         self._raise_unless_successful(outcome, status)
         return outcome
 
@@ -148,33 +153,42 @@ class DbtRunner:
         }
         return ["--no-use-colors", *(part for flag, value in options.items() if value for part in (flag, str(value)))]
 
-    def _partial_parse_slot(self, packages_dir: Path | None) -> tuple[Path, str]:
-        invocation, profile = self.invocation, self.invocation.profile
-        # Seeds remember the project's path, so a file serves one folder only.
-        folder = invocation.cache_dir / "parses" / cache_key(invocation.project_dir)
-        key = cache_key(
-            invocation.python, profile.profile_name, profile.target_name, str(invocation.vars), packages_dir
-        )
-        return folder, key
+    def _partial_parse_slot(self, packages_dir: Path | None) -> tuple[Path, str | None]:
+        invocation, profile, project = self.invocation, self.invocation.profile, self.invocation.project_dir
+        folders = [project, *outlying_folders(project, self._env), *filter(None, [packages_dir])]
+        shape = parse_key(folders, self._profiles_text, self._env)
+        # Seeds remember where the project really is, so a file serves one folder only.
+        places = invocation.python, project.resolve(), packages_dir
+        key = shape and cache_key(shape, places, profile.profile_name, profile.target_name, str(invocation.vars))
+        return invocation.cache_dir / "parses" / cache_key(project), key
 
     def _installed_packages(self, work: Path) -> Path | None:
-        invocation, project_dir = self.invocation, self.invocation.project_dir
-        if not (folder := invocation.packages_dir()):
+        """The folder with the project's packages, unless it needs none from us. They are installed on first use."""
+        if not (folder := self.invocation.packages_dir()):
             return None
+        try:
+            return build_once(folder, lambda _lock: self._install_packages(folder, work))
+        except (OSError, DbtProjectError) as error:
+            if isinstance(error, DbtProjectError) and not is_full(folder):
+                raise
+        log.warning("The packages are installed for this task alone, since %s cannot be written", folder.parent)
+        self._install_packages(private_folder(work / "packages"), work)
+        return work / "packages"
 
-        def install(_lock: int) -> None:
-            log.info("Installing the project's packages in %s", folder)
-            if (project_dir / packages.LOCK_FILE).exists():
-                shutil.copyfile(project_dir / packages.LOCK_FILE, folder / packages.LOCK_FILE)
-            outcome, status = self._drive(["deps", *self._common_flags(work)], folder, None)
-            try:
-                self._raise_unless_successful(outcome, status)
-            except DbtRunError:
-                if self._interrupted:
-                    raise
-                raise DbtProjectError(faults.PACKAGES_FAILED.format(project=project_dir)) from None
-
-        return build_once(folder, install)
+    def _install_packages(self, folder: Path, work: Path) -> bool:
+        """Run `dbt deps`, and return whether the packages are now in the folder, and not in the project."""
+        project_dir = self.invocation.project_dir
+        log.info("Installing the project's packages in %s", folder)
+        if (project_dir / packages.LOCK_FILE).exists():
+            shutil.copyfile(project_dir / packages.LOCK_FILE, folder / packages.LOCK_FILE)
+        outcome, status = self._drive(["deps", *self._common_flags(work)], folder, None)
+        try:
+            self._raise_unless_successful(outcome, status)
+        except DbtRunError:
+            if self._interrupted:
+                raise
+            raise DbtProjectError(faults.PACKAGES_FAILED.format(project=project_dir)) from None
+        return (folder / "dbt_packages").exists()
 
     def _drive(self, arguments: list[str], packages_dir: Path | None, listener: Listener | None) -> tuple[Outcome, int]:
         outcome = Outcome()
@@ -191,6 +205,7 @@ class DbtRunner:
                     "arguments": arguments,
                     "packages_dir": packages_dir and str(packages_dir),
                     "schemas_dir": str(self.invocation.cache_dir / "schemas"),
+                    "temporary_dir": tempfile.gettempdir(),
                     "uses_warehouse": arguments[0] not in OFFLINE_COMMANDS,
                     "lineage": listener is not None,
                 }
@@ -209,13 +224,6 @@ class DbtRunner:
     def _log_clean(self, line: str) -> None:
         if cleaned := self.log_filter.clean(line):
             self._log_line(cleaned)
-
-    def _keep_artifacts(self, target: Path) -> None:
-        if destination := self.invocation.artifacts_dir:
-            try:
-                shutil.copytree(target, destination, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.msgpack"))
-            except OSError as error:
-                log.error("dbt's artifacts could not be kept in %s: %s", destination, error)
 
     def _raise_unless_successful(self, outcome: Outcome, status: int) -> None:
         ending = outcome.ending or {}
@@ -249,7 +257,7 @@ def _follow(process: DriverProcess, outcome: Outcome, listener: Listener | None)
             outcome.ending = progress.get("outcome")
             if "plan" in progress:
                 outcome.plan = progress["plan"]
-                if listener:
+                if listener and "connection" in progress["plan"]:
                     listener.planned(
                         progress["plan"], lambda names: process.ask({"ask": "columns", "relations": names})
                     )

@@ -4,13 +4,17 @@ import secrets
 from contextlib import closing
 from urllib.parse import urlsplit
 
+import psutil
 import psycopg2
 import pytest
 
+from airflow_dql_lineage.dbt.errors import DbtRunError
+from airflow_dql_lineage.dbt.runner import DbtRunner
 from tests.support.cluster import PostgresDatabase
-from tests.support.dbt import run_dbt
+from tests.support.dbt import invocation, run_dbt
 from tests.support.events import problems_of
 from tests.support.projects import write_project
+from tests.support.waiting import processes_in, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -29,13 +33,15 @@ def postgres(postgres_url):
 
     def execute(sql, url):
         with closing(psycopg2.connect(url)) as connection, connection:
-            connection.cursor().execute(sql.replace("ROLE", role))
+            cursor = connection.cursor()
+            cursor.execute(sql.replace("ROLE", role))
+            return cursor.description and cursor.fetchall()
 
     execute("create role ROLE login password 'plain-password'", postgres_url)
     with PostgresDatabase(postgres_url) as url:
 
         def run(sql):
-            execute(sql, url)
+            return execute(sql, url)
 
         run.database, run.role = url.rpartition("/")[2], role
         run(f"alter database {run.database} owner to ROLE")
@@ -108,3 +114,21 @@ def test_a_lookup_that_hangs_is_given_up(tmp_path, postgres):
     result = run_dbt(write_project(tmp_path, files), vars={"seconds": 3600}, env={"PYTHONPATH": str(tmp_path)})
     assert "is not asked again" in result.log
     assert (result.events.types, problems_of(result.events[-1])) == (["START", "COMPLETE"], [])
+
+
+def test_postgres_ends_the_query_of_a_killed_dbt(tmp_path, postgres):
+    files = {"profiles.yml": postgres.profiles, "models/m.sql": "select pg_sleep(3600)::text as slept"}
+    project = write_project(tmp_path, files)
+
+    def is_running():
+        return postgres("select 1 from pg_stat_activity where usename = 'ROLE' and wait_event = 'PgSleep'")
+
+    def kill_once_it_runs(line):
+        if "START sql table model" in line:
+            wait_until(is_running)
+            for process in set(processes_in(project)) & set(psutil.Process().children()):
+                process.kill()
+
+    with pytest.raises(DbtRunError, match="ended abruptly"):
+        DbtRunner(invocation(project), kill_once_it_runs).run()
+    wait_until(lambda: not is_running())

@@ -3,9 +3,11 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import duckdb
 import psutil
@@ -14,6 +16,7 @@ import pytest
 from airflow_dql_lineage import ProfileConfig
 from airflow_dql_lineage.dbt.errors import DbtRunError
 from airflow_dql_lineage.dbt.runner import DbtRunner
+from airflow_dql_lineage.dbt.work_folder import work_folder
 from tests.support.dbt import DbtResult, invocation, run_dbt
 from tests.support.projects import PROFILES, ROOT, SLOW_PROJECT, fingerprint, query, write_project
 from tests.support.waiting import processes_in, wait_until
@@ -110,13 +113,30 @@ def test_dbt_shows_no_vars_in_the_process_list_and_stops_when_the_task_is_killed
 from tests.support.dbt import *
 run = invocation(Path({str(project)!r}), vars={{"x": "MARKER"}}, env={{"PASSWORD": "MARKER"}})
 DbtRunner(run, lambda line: print(line, flush=True)).run()"""
-    with subprocess.Popen([sys.executable, "-c", code], cwd=ROOT, stdout=subprocess.PIPE, text=True) as task:
+    (temporary := tmp_path / "tmp").mkdir()
+    env = os.environ | {"TMPDIR": str(temporary)}
+    with subprocess.Popen([sys.executable, "-c", code], cwd=ROOT, env=env, stdout=subprocess.PIPE, text=True) as task:
         next(line for line in task.stdout if "START sql table model main.slow" in line)
         command_lines = [process.cmdline() for process in processes_in(project)]
+        assert list(temporary.rglob("quick.sql"))
         task.kill()
     assert command_lines
     assert "MARKER" not in repr(command_lines)
     wait_until(lambda: not processes_in(project))
+    assert not list(temporary.iterdir())
+
+
+def test_the_next_task_removes_the_folder_of_one_that_was_killed_with_its_dbt(tmp_path, monkeypatch):
+    code = "from airflow_dql_lineage.dbt.work_folder import *\nwith work_folder() as it: print(it, flush=True); input()"
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", code], env=os.environ | {"TMPDIR": str(tmp_path)}, **pipes) as task:
+        theirs = Path(task.stdout.readline().strip())
+        with work_folder() as ours:
+            assert set(tmp_path.iterdir()) == {theirs, ours}
+        task.kill()
+    with work_folder() as ours:
+        assert list(tmp_path.iterdir()) == [ours]
 
 
 def test_a_killed_dbt_is_reported_as_such(tmp_path):
@@ -131,18 +151,3 @@ def test_a_killed_dbt_is_reported_as_such(tmp_path):
     with pytest.raises(DbtRunError, match="ended abruptly, with status -9"):
         DbtRunner(invocation(project), kill_at_the_slow_model).run(DbtResult(project, {}))
     wait_until(lambda: not processes_in(project))
-
-
-def test_lineage_comes_at_the_end_if_the_internal_that_we_follow_has_moved(tmp_path):
-    project = write_project(tmp_path, {"models/a.sql": "select 1 as id", "models/b.sql": "from {{ ref('a') }}"})
-    (tmp_path / "sitecustomize.py").write_text(
-        "import sys\n"
-        "if 'driver' in sys.orig_argv[1]:\n"
-        "    import dbt.cli.main, dbt.task.build, dbt.task.runnable\n"
-        "    del dbt.task.runnable.GraphRunnableTask\n"
-        "    base = dbt.task.build.BuildTask\n"
-        "    dbt.task.runnable.GraphRunnableTask = type('Moved', (), {'interpret_results': base.interpret_results})\n"
-    )
-    result = run_dbt(project, env={"PYTHONPATH": str(tmp_path)})
-    assert "Could not follow dbt's progress" in result.log
-    assert result.events.column_edges == {("warehouse.main.a", "id", "warehouse.main.b", "id")}

@@ -9,7 +9,7 @@ from concurrent import futures
 from contextlib import suppress
 from typing import Any
 
-from . import catalog
+from . import catalog, patches
 from .artifacts import Json
 from .warehouse import CONNECTION_NAME
 
@@ -22,6 +22,7 @@ class Lookups:
     def __init__(self, adapter: Any) -> None:
         # The database, schema and name of each relation that this run has built.
         self.built: set[tuple[Any, ...]] = set()
+        self.runs_beside_dbt = False
         self._adapter = adapter
         # dbt keeps its invocation in context variables, which the adapter needs.
         self._context = contextvars.copy_context()
@@ -49,28 +50,26 @@ class Lookups:
         return {"tables": [], "unknown": names}
 
     def give_way_to_dbt(self) -> None:
-        adapter = self._adapter
-        close_all, open_one = adapter.cleanup_connections, adapter.connections.open
+        """Make lookups safe beside dbt's own queries. Unless this succeeds, they must wait for dbt's end."""
+        patches.guard_connections(self._adapter, self._close_all_between_lookups, self._open_even_at_the_limit)
+        self.runs_beside_dbt = True
 
-        def close_all_between_lookups() -> None:
-            """At its end dbt closes the connections of all threads, ours included."""
-            with self._busy:
-                close_all()
+    def _close_all_between_lookups(self, close_all: Any, *args: Any, **kwargs: Any) -> Any:
+        """Let a lookup finish first: at its end dbt closes the connections of all threads, ours included."""
+        with self._busy:
+            return close_all(*args, **kwargs)
 
-        def open_even_at_the_limit(connection: Any) -> Any:
-            """A lookup may have taken the last connection that the warehouse allows."""
-            began = time.monotonic() - CLOSING_SECONDS
-            try:
-                return open_one(connection)
-            except Exception:
-                if _is_ours(connection) or not (self._busy.locked() or self._ended_at > began):
-                    raise
-            with self._busy:
-                time.sleep(CLOSING_SECONDS)
-                return open_one(connection)
-
-        adapter.cleanup_connections = close_all_between_lookups
-        adapter.connections.open = open_even_at_the_limit
+    def _open_even_at_the_limit(self, open_one: Any, *args: Any, **kwargs: Any) -> Any:
+        """Try a refused connection again after the lookup, which may have taken the last that the warehouse allows."""
+        began = time.monotonic() - CLOSING_SECONDS
+        try:
+            return open_one(*args, **kwargs)
+        except Exception:
+            if _is_ours(kwargs.get("connection") or args[0]) or not (self._busy.locked() or self._ended_at > began):
+                raise
+        with self._busy:
+            time.sleep(CLOSING_SECONDS)
+            return open_one(*args, **kwargs)
 
     def _cancel(self) -> None:
         connections = self._adapter.connections
@@ -82,4 +81,4 @@ class Lookups:
 
 def _is_ours(connection: Any) -> bool:
     """dbt runs a catalog query on a connection that it names after the information schema."""
-    return str(connection.name).endswith((CONNECTION_NAME, ".information_schema"))
+    return str(getattr(connection, "name", "")).endswith((CONNECTION_NAME, ".information_schema"))

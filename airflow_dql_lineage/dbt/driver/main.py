@@ -10,9 +10,10 @@ import socket
 import sys
 import threading
 from contextlib import suppress
+from pathlib import Path
 from typing import IO, Any
 
-from . import warehouse
+from . import leftovers, warehouse
 from .session import Session
 
 # How long dbt may take to cancel its queries.
@@ -22,14 +23,16 @@ GRACE_SECONDS = 20
 def main(channel_fd: int) -> None:
     os.set_inheritable(channel_fd, False)
     channel = socket.socket(fileno=channel_fd).makefile("rw", encoding="utf-8")
-    session = Session(json.loads(channel.readline()))
+    request = json.loads(channel.readline())
+    session, temporary = Session(request), Path(request["temporary_dir"])
     signal.signal(signal.SIGINT, session.on_signal)
     signal.signal(signal.SIGTERM, session.on_signal)
-    threading.Thread(target=_stop_when_input_closes, args=(session,), daemon=True).start()
+    threading.Thread(target=_stop_when_input_closes, args=(session, temporary), daemon=True).start()
     answering = threading.Thread(target=_answer, args=(channel, session), daemon=True)
     answering.start()
     session.run()
     answering.join()
+    leftovers.remove_abandoned(temporary)
     _exit_quickly()
 
 
@@ -44,11 +47,12 @@ def _answer(channel: IO[str], session: Session) -> None:
             channel.flush()
 
 
-def _stop_when_input_closes(session: Session) -> None:
+def _stop_when_input_closes(session: Session, temporary: Path) -> None:
     """The task closes our input to interrupt dbt. So does the system, when the task is killed."""
     os.read(sys.stdin.fileno(), 1)
     signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
     if not session.ended.wait(GRACE_SECONDS):
+        leftovers.remove_abandoned(temporary)
         os.killpg(0, signal.SIGKILL)
 
 
@@ -56,6 +60,8 @@ def _exit_quickly() -> None:
     """Adapters close their files in exit handlers. Freeing dbt's objects after that only costs time."""
     with suppress(Exception):
         warehouse.close_database_file()
+    if not hasattr(atexit, "_run_exitfuncs"):
+        return
     atexit._run_exitfuncs()
     with suppress(OSError):
         sys.stdout.flush()

@@ -7,12 +7,11 @@ import queue
 import threading
 import time
 import traceback
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
 from typing import Any
 
-from . import artifacts, packages, shortcuts, warehouse
+from . import artifacts, patches, shortcuts, warehouse
 from .artifacts import Json
+from .fitting import best_effort
 from .lookups import Lookups
 
 BATCH_SECONDS = 2.0
@@ -20,15 +19,6 @@ BATCH_SECONDS = 2.0
 YOUNG_OBJECTS = 50_000
 # dbt fires these after parsing and before its first connection.
 PARSED_EVENTS = ("FoundStats", "ConcurrencyLine")
-
-
-@contextmanager
-def best_effort(purpose: str) -> Iterator[None]:
-    """What we add leans on dbt's internals. If one has moved, dbt must still run."""
-    try:
-        yield
-    except Exception:  # noqa: BLE001
-        print(f"Could not {purpose}; dbt is not affected.\n{traceback.format_exc()}")
 
 
 class Session:
@@ -46,6 +36,7 @@ class Session:
         self._results: queue.SimpleQueue[Json] = queue.SimpleQueue()
         self._reported: set[str] = set()
         self._batch_code: dict[str, str] = {}
+        self._batched: set[str] = set()
         self._lookups: Lookups | None = None
 
     def run(self) -> None:
@@ -84,68 +75,89 @@ class Session:
         return answer
 
     def columns(self, relations: list[list[Any]]) -> Json:
-        return self._lookups.describe(relations) if self._lookups else {"tables": [], "unknown": relations}
+        if not self._lookups:
+            return {"tables": [], "unknown": relations}
+        if not self._lookups.runs_beside_dbt:
+            self.ended.wait()
+        return self._lookups.describe(relations)
 
     def _invoke(self) -> Any:
         from dbt.cli.main import dbtRunner
 
-        if self._request["packages_dir"]:
-            packages.keep_outside_project(self._request["packages_dir"])
-        with suppress(Exception):  # Without them dbt is only slower.
+        if folder := self._request["packages_dir"]:
+            with best_effort("keep packages outside the project"):
+                patches.install_packages_in(folder)
+            with best_effort("keep the packages' lock file outside the project"):
+                patches.write_package_lock_in(folder)
+        with best_effort("keep dbt from importing DAG files"):
+            patches.hide_dag_files_from_plugin_search()
+        with best_effort("keep dbt's JSON Schemas"):
             shortcuts.keep_json_schemas(self._request["schemas_dir"])
+        with best_effort("speed up dbt's behaviour flags"):
             shortcuts.name_behavior_source_quickly()
         with best_effort("follow dbt's progress"):
-            self._follow_tasks()
+            patches.call_before_nodes(self._on_selection)
+            patches.call_after_each_node(self._on_result)
         return dbtRunner(callbacks=[self._on_event]).invoke(self._request["arguments"])
 
     def _on_event(self, event: Any) -> None:
         if not self._parsed and event.info.name in PARSED_EVENTS:
-            self._parsed = True
-            gc.freeze()
-            gc.set_threshold(YOUNG_OBJECTS)
-            gc.enable()
-            with suppress(Exception):
-                shortcuts.skip_unread_debug_events()
-            if self._request["uses_warehouse"]:
-                with best_effort("check that the database file is free"):
-                    warehouse.wait_for_database_file()
+            self._after_parsing()
 
-    def _follow_tasks(self) -> None:
-        """dbt's events lack a node's SQL, batches and freshness, so take whole results from its task."""
-        from dbt.task.runnable import GraphRunnableTask
+    def _after_parsing(self) -> None:
+        self._parsed = True
+        gc.freeze()
+        gc.set_threshold(YOUNG_OBJECTS)
+        gc.enable()
+        with best_effort("skip dbt's debug events"):
+            shortcuts.skip_unread_debug_events()
+        if self._request["uses_warehouse"]:
+            with best_effort("check that the database file is free"):
+                warehouse.wait_for_database_file()
+            with best_effort("have Postgres watch dbt's connections"):
+                if warehouse.current_adapter().type() == "postgres":
+                    patches.end_postgres_queries_with_this_process()
 
-        execute_nodes, call_runner = GraphRunnableTask.execute_nodes, GraphRunnableTask.call_runner
+    def _on_selection(self, task: Any) -> None:
+        if not self._parsed:
+            self._after_parsing()
+        selected = [node.unique_id for node in task._flattened_nodes]
+        self._make_plan(task.config, task.manifest, [*selected, *getattr(task, "selected_unit_tests", ())])
 
-        def execute_nodes_after_plan(task: Any) -> Any:
-            with best_effort("read dbt's selection"):
-                selected = [node.unique_id for node in task._flattened_nodes]
-                self._make_plan(task.manifest, [*selected, *getattr(task, "selected_unit_tests", ())])
-            return execute_nodes(task)
+    def _on_result(self, runner: Any, result: Any) -> None:
+        node = result.node
+        is_microbatch = getattr(node.config, "incremental_strategy", None) == "microbatch"
+        if is_microbatch and getattr(node, "compiled_code", None):
+            # Only the batches of a microbatch model are compiled.
+            self._batch_code.setdefault(node.unique_id, node.compiled_code)
+        if getattr(runner, "batch_idx", None) is not None:
+            self._batched.add(node.unique_id)
+        # A microbatch model's own result follows its batches. Any that we cannot tell from a batch waits for the end.
+        elif self._planned and (not is_microbatch or node.unique_id in self._batched):
+            self._report(result)
 
-        def call_runner_and_report(task: Any, runner: Any) -> Any:
-            result = call_runner(task, runner)
-            with best_effort("read a node's result"):
-                if getattr(runner, "batch_idx", None) is None:
-                    if self._planned:
-                        self._report(result)
-                elif result.node.compiled_code:
-                    # Only the batches of a microbatch model are compiled.
-                    self._batch_code[result.node.unique_id] = result.node.compiled_code
-            return result
-
-        GraphRunnableTask.execute_nodes = execute_nodes_after_plan
-        GraphRunnableTask.call_runner = call_runner_and_report
-
-    def _make_plan(self, manifest: Any, selected: Iterable[str]) -> None:
-        adapter = warehouse.current_adapter()
-        plan = artifacts.plan(adapter.config, manifest, list(selected), self._request["lineage"])
+    def _make_plan(self, config: Any, manifest: Any, selected: list[str]) -> None:
+        """Prepare what the task learns first. The part that Assets need does not depend on the part for lineage."""
+        plan: Json = {
+            "manifest": {"metadata": {"project_name": config.project_name}},
+            "selected": selected,
+            "target": config.target_name,
+        }
         if self._request["lineage"]:
-            self._lookups = Lookups(adapter)
-            self._lookups.give_way_to_dbt()
-            if search_path := warehouse.search_path(adapter):
-                plan["connection"]["search_path"] = search_path
+            with best_effort("read dbt's manifest"):
+                plan = artifacts.plan(config, manifest, selected, True)
+                self._prepare_lookups(config, plan)
         self._plan, self._planned = plan, True
         self._hurry.set()
+
+    def _prepare_lookups(self, config: Any, plan: Json) -> None:
+        with best_effort("use dbt's adapter, so columns are inferred"):
+            adapter = warehouse.adapter_of(config)
+            self._lookups = Lookups(adapter)
+            with best_effort("look columns up while dbt runs, so lineage comes at its end"):
+                self._lookups.give_way_to_dbt()
+            if search_path := warehouse.search_path(adapter):
+                plan["connection"]["search_path"] = search_path
 
     def _report(self, result: Any) -> None:
         node = result.node
@@ -166,10 +178,11 @@ class Session:
         if isinstance(response.result, list):
             self._outcome["lines"] = response.result
         results = getattr(response.result, "results", [])
-        if not self._planned and warehouse.has_adapter():
-            with best_effort("read dbt's manifest"):
-                manifest = warehouse.current_adapter().get_macro_resolver()
-                self._make_plan(manifest, (result.node.unique_id for result in results))
+        with best_effort("read dbt's manifest"):
+            if not self._planned and warehouse.has_adapter():
+                adapter = warehouse.current_adapter()
+                selected = [result.node.unique_id for result in results]
+                self._make_plan(adapter.config, adapter.get_macro_resolver(), selected)
         # Hooks, and the nodes that --fail-fast skips, show up only here.
         for result in results:
             with best_effort("read a node's result"):

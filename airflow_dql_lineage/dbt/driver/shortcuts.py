@@ -12,6 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from .fitting import MisfitError, replace
+
 
 def keep_json_schemas(folder: str) -> None:
     """dbt derives a JSON Schema from each class that it validates against. They depend on the installed code alone."""
@@ -21,7 +23,7 @@ def keep_json_schemas(folder: str) -> None:
     kept = Path(folder, _environment_key())
 
     @functools.cache
-    def json_schema(kind: type) -> Any:
+    def kept_schema(kind: type) -> Any:
         # A class that is made at run time has no name that stays its own.
         if getattr(sys.modules.get(kind.__module__), kind.__qualname__, None) is not kind or not _is_installed(kind):
             return derive(kind)
@@ -37,6 +39,9 @@ def keep_json_schemas(folder: str) -> None:
                 draft.replace(file)
         return schema
 
+    def json_schema(kind: type, *args: Any, **kwargs: Any) -> Any:
+        return derive(kind, *args, **kwargs) if args or kwargs else kept_schema(kind)
+
     dbtClassMixin.json_schema = classmethod(json_schema)  # type: ignore[arg-type]
 
 
@@ -44,7 +49,14 @@ def name_behavior_source_quickly() -> None:
     """To name the module that declares a behaviour flag, dbt reads the source of every frame on the stack."""
     from dbt_common import behavior_flags
 
-    def default_source() -> str:
+    found = vars(behavior_flags.BehaviorFlagRendered)["_default_source"]
+    if not isinstance(found, staticmethod):
+        raise MisfitError("_default_source is no longer a static method")
+    usual = found.__func__
+
+    def default_source(*args: Any, **kwargs: Any) -> Any:
+        if args or kwargs:
+            return usual(*args, **kwargs)
         frame: Any = sys._getframe(1)
         while frame and frame.f_globals.get("__name__") == behavior_flags.__name__:
             frame = frame.f_back
@@ -57,15 +69,11 @@ def skip_unread_debug_events() -> None:
     """dbt builds two protobuf messages for each debug event, a fifth of a small node's time, also when unlogged."""
     from dbt_common.events.base_types import BaseEvent, DebugLevel, EventLevel
     from dbt_common.events.event_manager_client import get_event_manager
+    from dbt_common.events.types import SystemStdOut
 
     manager = get_event_manager()
     if any(logger.level in (EventLevel.DEBUG, EventLevel.TEST) for logger in manager.loggers):
         return
-    fire_event = manager.fire_event
-
-    def fire_unless_debug(event: Any, level: Any = None, *args: Any, **kwargs: Any) -> None:
-        if level or not isinstance(event, DebugLevel) or any(args) or any(kwargs.values()):
-            fire_event(event, level, *args, **kwargs)
 
     def keep_arguments(event: Any, *args: Any, **kwargs: Any) -> None:
         vars(event)["_arguments"] = args, kwargs
@@ -75,9 +83,17 @@ def skip_unread_debug_events() -> None:
         BaseEvent.__init__(event, *args, **kwargs)
         return vars(event)["pb_msg"]
 
+    def fire_unless_debug(fire_event: Any, *args: Any, **kwargs: Any) -> Any:
+        is_plain_debug = args and isinstance(args[0], DebugLevel) and not any((*args[1:], *kwargs.values()))
+        return None if is_plain_debug else fire_event(*args, **kwargs)
+
+    # Building a message later is safe only if it is all that an event holds.
+    if "__init__" in vars(DebugLevel) or list(vars(SystemStdOut(bmsg=""))) != ["pb_msg"]:
+        raise MisfitError("a debug event holds more than pb_msg")
+    replace(manager, "fire_event", fire_unless_debug, leading=("e",))
     message = functools.cached_property(build_when_read)
     message.__set_name__(DebugLevel, "pb_msg")
-    DebugLevel.pb_msg, DebugLevel.__init__, manager.fire_event = message, keep_arguments, fire_unless_debug
+    DebugLevel.pb_msg, DebugLevel.__init__ = message, keep_arguments
 
 
 def _is_installed(kind: type) -> bool:

@@ -27,6 +27,12 @@ def current_adapter() -> Any:
     return _adapters()[0]
 
 
+def adapter_of(config: Any) -> Any:
+    from dbt.adapters.factory import get_adapter
+
+    return get_adapter(config)
+
+
 def database_file(adapter: Any) -> Path | None:
     credentials = adapter.config.credentials
     path = credentials.type == "duckdb" and connection_fields(credentials)["databases"][0].get("path")

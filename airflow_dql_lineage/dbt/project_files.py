@@ -1,0 +1,82 @@
+"""Finds the files that dbt reads for a project, without starting dbt."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+SOURCE_ENDINGS = (".sql", ".yml", ".yaml", ".py", ".csv", ".md", ".j2", ".jinja", ".jinja2", ".dbtignore")
+# In a project's top folder. Further down they may hold models.
+NOT_SOURCES = ("target", "logs", "node_modules")
+
+
+def source_files(paths: Iterable[str | Path]) -> Iterator[str]:
+    """Each of these files, and the source files in each of these folders, in a fixed order."""
+    followed: set[str] = set()
+    for path in map(str, paths):
+        if Path(path).is_dir():
+            followed.add(os.path.realpath(path))
+            yield from _files_in(path, followed)
+        else:
+            yield path
+
+
+def outlying_folders(project: Path, env: Mapping[str, str]) -> Iterator[Path]:
+    """The folders that dbt_project.yml names and that a walk of the project misses, such as `../shared_macros`."""
+    for name, value in read_mapping(project / "dbt_project.yml").items():
+        if str(name).endswith(("-paths", "packages-install-path")):
+            for path in (rendered(str(one), env) for one in (value if isinstance(value, list) else [value])):
+                top = Path(os.path.normpath(path)).parts[:1]
+                if top and (top[0].startswith((".", "/")) or top[0] in NOT_SOURCES):
+                    yield project / path
+
+
+def read_mapping(file: Path) -> Mapping[str, Any]:
+    """A YAML file's content. Empty for a file that is absent or broken: dbt reports that better than we could."""
+    try:
+        content = yaml.safe_load(file.read_bytes())
+    except (OSError, yaml.YAMLError):
+        return {}
+    return content if isinstance(content, dict) else {}
+
+
+def rendered(path: str, env: Mapping[str, str]) -> str:
+    """A path from a project's YAML, with its `env_var()` calls filled in."""
+    if "{" not in path:
+        return path
+    from jinja2 import TemplateError
+    from jinja2.sandbox import SandboxedEnvironment
+
+    try:
+        return SandboxedEnvironment().from_string(path).render(env_var=env.get)
+    except TemplateError:
+        return path
+
+
+def _files_in(folder: str, followed: set[str]) -> Iterator[str]:
+    try:
+        entries = {entry.name: entry for entry in os.scandir(folder)}
+    except OSError:
+        return
+    if "pyvenv.cfg" in entries:
+        return
+    is_project = "dbt_project.yml" in entries
+    for name in sorted(entries):
+        entry = entries[name]
+        if not entry.is_dir():
+            if name.lower().endswith(SOURCE_ENDINGS) and name != ".user.yml":
+                yield entry.path
+        elif not (is_project and (name in NOT_SOURCES or name.startswith("."))) and _first_visit(entry, followed):
+            yield from _files_in(entry.path, followed)
+
+
+def _first_visit(entry: os.DirEntry[str], followed: set[str]) -> bool:
+    """Whether a linked folder is new to this walk. Local packages are links, and one may lead back to its project."""
+    if not entry.is_symlink():
+        return True
+    target = os.path.realpath(entry.path)
+    is_new = target not in followed
+    followed.add(target)
+    return is_new

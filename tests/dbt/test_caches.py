@@ -1,0 +1,137 @@
+"""A cache is never why dbt builds something stale."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from airflow_dql_lineage.dbt.packages import packages_key
+from airflow_dql_lineage.dbt.parse_key import parse_key
+from tests.support.dbt import run_dbt
+from tests.support.projects import PROFILES, query, write_project
+
+FILES = {
+    "models/a.sql": "{{ config(tags=['x'], post_hook=\"log '{{ invocation_id }}'\") }}\nselect '{{ run_started_at }}'",
+    "models/b.sql": "{{ config(enabled=is_on()) }} select '{{ env_var('DAY') }}' from {{ ref('a') }}",
+    "models/sources.yml": "sources: [{name: raw, schema: \"{{ env_var('RAW') }}\"}]",
+    "macros/switch.sql": """
+        {% macro is_on() %}{{ return(stage() == 'prod') }}{% endmacro %}
+        {% macro stage() %}{{ return(env_var('STAGE')) }}{% endmacro %}
+        {% macro audit() %}{{ invocation_id }} {{ env_var('TASK') }}{% endmacro %}
+    """,
+    "dbt_project.yml": "name: shop\non-run-end: \"insert '{{ run_started_at }}', '{{ env_var('TASK') }}'\"",
+    "seeds/codes.csv": "code\n1\n",
+    "README.md": "A shop.",
+}
+ENV = {"DAY": "1", "RAW": "raw", "STAGE": "prod", "TASK": "one", "TARGET": "dev", "PASSWORD": "one"}
+PROFILE = "shop:\n  target: \"{{ env_var('TARGET') }}\"\n  outputs: {dev: {password: \"{{ env_var('PASSWORD') }}\"}}"
+
+
+def key(folder, files=None, **env):
+    return parse_key([write_project(folder, FILES | (files or {}))], PROFILE, ENV | env)
+
+
+@pytest.mark.parametrize(
+    ("files", "env"),
+    [
+        ({"models/b.sql": FILES["models/b.sql"] + " join {{ source('raw', 'c') }} {# why #} where 1 = 1"}, {}),
+        ({"seeds/codes.csv": "code\n2\n", "README.md": "Our shop.", "scripts/load.py": "print(1)"}, {}),
+        ({}, {"DAY": "2", "TASK": "two", "PASSWORD": "two"}),
+    ],
+)
+def test_what_dbt_tracks_or_renders_in_each_run_keeps_the_parse(tmp_path, files, env):
+    assert key(tmp_path / "old") == key(tmp_path / "new", files, **env) is not None
+
+
+@pytest.mark.parametrize(
+    ("files", "env"),
+    [
+        ({"models/b.sql": FILES["models/b.sql"].replace("is_on()", "true")}, {}),
+        ({"models/c.sql": "select 1"}, {}),
+        ({"macros/switch.sql": FILES["macros/switch.sql"].replace("prod", "test")}, {}),
+        ({"models/sources.yml": FILES["models/sources.yml"].replace("raw", "new")}, {}),
+        ({"models/docs.md": "{% docs a %}A{% enddocs %}"}, {}),
+        ({"models/p.py": "def model(dbt, session): ..."}, {}),
+        ({}, {"STAGE": "dev"}),
+        ({}, {"RAW": "other"}),
+        ({}, {"TARGET": "prod"}),
+    ],
+)
+def test_what_can_change_the_nodes_renews_the_parse(tmp_path, files, env):
+    assert key(tmp_path / "old") != key(tmp_path / "new", files, **env) is not None
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"models/c.sql": "{{ config(alias='c_' ~ run_started_at.strftime('%Y%m%d')) }} select 1"},
+        {"models/c.sql": "{% set day = modules.datetime.date.today() %}{{ config(enabled=day.day == 1) }} select 1"},
+        {"models/c.sql": "{% if flags.FULL_REFRESH %}{{ config(materialized='table') }}{% endif %} select 1"},
+        {"macros/names.sql": "{% macro generate_alias_name(name, node) %}{{ audit() }}{% endmacro %}"},
+        {"models/c.yml": "sources: [{name: c, tables: [{name: t, identifier: 't_{{ run_started_at.day }}'}]}]"},
+    ],
+)
+def test_a_name_or_config_that_changes_with_each_run_is_never_kept(tmp_path, files):
+    assert key(tmp_path, files) is None
+
+
+@pytest.mark.slow
+def test_a_test_that_was_enabled_again_runs(tmp_path):
+    files = {
+        "models/items.sql": "select -1 as qty",
+        "models/extra.sql": "{{ config(enabled=false) }} select 1 as id",
+        "models/items.yml": "models: [{name: items, columns: [{name: qty, data_tests: [positive]}]}]",
+        "tests/of_extra.sql": "select * from {{ ref('extra') }} where false",
+        "tests/generic/positive.sql": """
+            {% test positive(model, column_name) %}{{ config(enabled=false) }}
+            select * from {{ model }} where {{ column_name }} <= 0{% endtest %}
+        """,
+    }
+    project = write_project(tmp_path, files)
+    assert not run_dbt(project).events.assertions
+    write_project(tmp_path, files | {"models/extra.sql": "{{ config(enabled=true) }} select 1 as id"})
+    assert set(run_dbt(project).events.assertions) == {("warehouse.main.extra", "of_extra")}
+    macro = project / "tests/generic/positive.sql"
+    macro.write_text(macro.read_text().replace("false", "true"))
+    assert "failed test in test.shop.positive_items_qty" in str(run_dbt(project, may_fail=True).error)
+
+
+@pytest.mark.slow
+def test_a_local_package_and_a_seed_follow_a_swapped_link(tmp_path):
+    def deploy(revision):
+        files = {
+            "profiles.yml": PROFILES.replace("..", str(tmp_path)),
+            "packages.yml": "packages: [{local: ../kit}]",
+            "../kit/dbt_project.yml": "name: kit",
+            "../kit/macros/rate.sql": f"{{% macro rate() %}}{revision}{{% endmacro %}}",
+            "seeds/codes.csv": f"code\n{revision}\n",
+            "models/priced.sql": "select {{ kit.rate() }} as rate, code from {{ ref('codes') }}",
+        }
+        write_project(tmp_path / revision, files)
+        (tmp_path / "next").symlink_to(revision)
+        (tmp_path / "next").replace(tmp_path / "current")
+        run_dbt(tmp_path / "current" / "project", cache_dir=tmp_path / "cache")
+        return query(tmp_path, "from priced")
+
+    assert [deploy("1"), deploy("2")] == [[(1, 1)], [(2, 2)]]
+
+
+def test_packages_are_installed_again_when_a_local_package_needs_others(tmp_path):
+    files = {"packages.yml": "packages: [{local: \"{{ env_var('KIT') }}\"}]", "../kit/dbt_project.yml": "name: kit"}
+    project, env = write_project(tmp_path, files), {"KIT": "../kit"}
+    before = packages_key(project, env, None)
+    (tmp_path / "kit" / "README.md").write_text("A kit.")
+    assert packages_key(project, env, None) == before
+    (tmp_path / "kit" / "packages.yml").write_text("packages: [{local: ../base}]")
+    assert packages_key(project, env, None) != before
+
+
+@pytest.mark.slow
+def test_a_cache_that_cannot_be_written_is_skipped(tmp_path):
+    files = {
+        "packages.yml": "packages: [{local: ../kit}]",
+        "../kit/dbt_project.yml": "name: kit",
+        "../kit/models/of_kit.sql": "select 1 as id",
+    }
+    project = write_project(tmp_path, files)
+    assert list(run_dbt(project, cache_dir=Path(os.devnull, "cache")).events.written) == ["warehouse.main.of_kit"]

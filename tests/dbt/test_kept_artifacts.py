@@ -1,0 +1,78 @@
+import json
+import logging
+
+import fsspec
+import pytest
+from moto.server import ThreadedMotoServer
+
+from airflow_dql_lineage.dbt.errors import ConfigError
+from airflow_dql_lineage.dbt.kept_artifacts import KeptArtifacts
+from tests.support.dbt import run_dbt
+from tests.support.projects import write_project
+
+
+@pytest.fixture
+def s3_bucket(monkeypatch):
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    settings = {"endpoint_url": f"http://127.0.0.1:{server.get_host_and_port()[1]}", "key": "a", "secret": "b"}
+    monkeypatch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+    monkeypatch.setitem(fsspec.config.conf, "s3", settings)
+    fsspec.filesystem("s3").mkdir("artifacts")
+    yield "s3://artifacts"
+    server.stop()
+
+
+def names(folder):
+    return {path.name for path in folder.iterdir()}
+
+
+@pytest.mark.slow
+def test_a_run_that_fails_early_leaves_no_results_of_the_one_before(tmp_path):
+    project, kept = write_project(tmp_path, {"models/a.sql": "select 1 as id"}), tmp_path / "kept [1]"
+    run_dbt(project, artifacts_dir=kept)
+    assert json.loads((kept / "run_results.json").read_text())["results"][0]["status"] == "success"
+    (kept / "notes.txt").touch()
+    (project / "models" / "a.sql").write_text("{{ broken")
+    assert run_dbt(project, artifacts_dir=kept, may_fail=True).error
+    assert names(kept) & {"run_results.json", "manifest.json", "notes.txt"} == {"notes.txt"}
+
+
+@pytest.mark.parametrize(
+    ("command", "flags", "env", "left"),
+    [
+        (["build"], [], {}, {"sources.json"}),
+        (["source", "freshness"], [], {}, {"run_results.json"}),
+        (["build"], ["--state=kept"], {}, {"manifest.json", "run_results.json", "sources.json"}),
+        (["build"], [], {"DBT_STATE": "kept"}, {"manifest.json", "run_results.json", "sources.json"}),
+    ],
+)
+def test_earlier_results_go_at_the_start_unless_dbt_may_read_them(tmp_path, command, flags, env, left):
+    for name in ("manifest.json", "run_results.json", "sources.json"):
+        (tmp_path / name).touch()
+    KeptArtifacts(tmp_path, command).forget_earlier_run(flags, env)
+    assert names(tmp_path) == left
+
+
+def test_an_object_store(tmp_path, s3_bucket, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    target = tmp_path / "target"
+    (target / "compiled").mkdir(parents=True)
+    for name in ("run_results.json", "compiled/a[1].sql", "partial_parse.msgpack"):
+        (target / name).write_text(name)
+    files, root = fsspec.core.url_to_fs(f"{s3_bucket}/kept")
+    KeptArtifacts(f"{s3_bucket}/kept/", ["build"]).keep(target)
+    assert files.find(root) == [f"{root}/compiled/a[1].sql", f"{root}/run_results.json"]
+    (target / "run_results.json").unlink()
+    KeptArtifacts(f"{s3_bucket}/kept/", ["build"]).keep(target)
+    assert files.find(root) == [f"{root}/compiled/a[1].sql"]
+    assert names(tmp_path) == {"target"}
+
+
+def test_an_unknown_scheme_is_refused_and_a_failing_store_only_logged(tmp_path, caplog):
+    with pytest.raises(ConfigError, match="cannot open s4:// here"):
+        KeptArtifacts("s4://key:secret@bucket", ["build"])
+    (tmp_path / "manifest.json").touch()
+    with caplog.at_level(logging.ERROR):
+        KeptArtifacts(tmp_path / "manifest.json" / "kept", ["build"]).keep(tmp_path)
+    assert "Could not keep dbt's artifacts in artifacts_dir: Not a directory" in caplog.text
