@@ -47,7 +47,7 @@ def parse_key(folders: Iterable[Path], profiles_text: str, env: Mapping[str, str
                     digest.update(os.fsencode(f"{file.removeprefix(str(folder))}\0{shape}\0"))
                     settings.add(file, shape)
     code = "\n".join([settings.code(), *re.findall(r"\btarget['\"]?\s*:.*?\}\}", profiles_text)])
-    if found := PER_RUN.search(code):
+    if found := PER_RUN.search(re.sub(STRING, "", code)):
         log.info("dbt parses the whole project in each task, since a name or a config depends on %s", found[0])
         return None
     for name in sorted(set(re.findall(r"\benv_var\s*\(\s*\\?['\"]([^'\"\\]+)", code))):

@@ -29,7 +29,7 @@ def outlying_folders(project: Path, env: Mapping[str, str]) -> Iterator[Path]:
         if str(name).endswith(("-paths", "packages-install-path")):
             for path in (rendered(str(one), env) for one in (value if isinstance(value, list) else [value])):
                 top = Path(os.path.normpath(path)).parts[:1]
-                if top and (top[0].startswith((".", "/")) or top[0] in NOT_SOURCES):
+                if top and (top[0] == "/" or _is_passed_over(project / top[0])):
                     yield project / path
 
 
@@ -68,8 +68,13 @@ def _files_in(folder: str, followed: set[str]) -> Iterator[str]:
         if not entry.is_dir():
             if name.lower().endswith(SOURCE_ENDINGS) and name != ".user.yml":
                 yield entry.path
-        elif not (is_project and (name in NOT_SOURCES or name.startswith("."))) and _first_visit(entry, followed):
+        elif not (is_project and _is_passed_over(Path(entry.path))) and _first_visit(entry, followed):
             yield from _files_in(entry.path, followed)
+
+
+def _is_passed_over(folder: Path) -> bool:
+    """Whether a folder at a project's top is not among its sources, as a package's own test project is not."""
+    return folder.name in NOT_SOURCES or folder.name.startswith(".") or (folder / "dbt_project.yml").exists()
 
 
 def _first_visit(entry: os.DirEntry[str], followed: set[str]) -> bool:

@@ -11,7 +11,7 @@ from tests.support.dbt import run_dbt
 from tests.support.projects import PROFILES, query, write_project
 
 FILES = {
-    "models/a.sql": "{{ config(tags=['x'], post_hook=\"log '{{ invocation_id }}'\") }}\nselect '{{ run_started_at }}'",
+    "models/a.sql": "{{ config(tags=['invocation_id'], post_hook=\"log '{{ invocation_id }}'\") }}\nselect '{{ run_started_at }}'",
     "models/b.sql": "{{ config(enabled=is_on()) }} select '{{ env_var('DAY') }}' from {{ ref('a') }}",
     "models/sources.yml": "sources: [{name: raw, schema: \"{{ env_var('RAW') }}\"}]",
     "macros/switch.sql": """
@@ -22,6 +22,8 @@ FILES = {
     "dbt_project.yml": "name: shop\non-run-end: \"insert '{{ run_started_at }}', '{{ env_var('TASK') }}'\"",
     "seeds/codes.csv": "code\n1\n",
     "README.md": "A shop.",
+    "integration_tests/dbt_project.yml": "name: other",
+    "integration_tests/models/c.sql": "{{ config(alias=invocation_id) }}",
 }
 ENV = {"DAY": "1", "RAW": "raw", "STAGE": "prod", "TASK": "one", "TARGET": "dev", "PASSWORD": "one"}
 PROFILE = "shop:\n  target: \"{{ env_var('TARGET') }}\"\n  outputs: {dev: {password: \"{{ env_var('PASSWORD') }}\"}}"
