@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +14,7 @@ from airflow_dql_lineage.airflow.operators import DbtOperator, locate
 if TYPE_CHECKING:
     from airflow.providers.common.compat.sdk import Context
 
+    from airflow_dql_lineage.dbt.secrets import ProjectSecrets
     from airflow_dql_lineage.dql.dbt_project import DbtProject
     from airflow_dql_lineage.dql.snapshot import Snapshot
 
@@ -65,7 +67,7 @@ class DqlSnapshotOperator(DbtOperator):
             self.log.info("OpenLineage is off for this task, so no snapshot is taken.")
             return
         from airflow_dql_lineage.airflow.outbox import delivering
-        from airflow_dql_lineage.airflow.redaction import Redactor
+        from airflow_dql_lineage.airflow.redaction import task_masker
         from airflow_dql_lineage.delivery.surroundings import AirflowTask
         from airflow_dql_lineage.dql.snapshot import DqlProject, Snapshot
 
@@ -74,14 +76,23 @@ class DqlSnapshotOperator(DbtOperator):
         project = DqlProject.read(locate(self.manifest, dag), locate(self.datalex, dag) if self.datalex else None)
 
         def take(dbt: DbtProject | None) -> Snapshot:
-            return Snapshot(project, self.namespace or parent.run.namespace, self.block_statuses, dbt)
+            masker = task_masker(self._secrets())
+            return Snapshot(project, self.namespace or parent.run.namespace, self.block_statuses, dbt, masker)
 
-        with delivering(parent.run.run_id) as client:
+        with delivering(parent.run.run_id, context["ti"].start_date) as client:
             snapshot = self._with_dbt_project(take) if self.project_dir else take(None)
             snapshot.log_problems()
-            redactor = Redactor()
             for event in snapshot.events(parent):
-                client.emit(redactor.apply(event))
+                client.emit(event)
+
+    def _secrets(self) -> ProjectSecrets:
+        from airflow_dql_lineage.dbt.profiles import LogFilter
+        from airflow_dql_lineage.dbt.secrets import ProjectSecrets
+
+        if self._runner:
+            return ProjectSecrets.of(self._runner)
+        given = {name: str(value) for name, value in (self.env or {}).items()}
+        return ProjectSecrets(LogFilter("", {**os.environ, **given}, given))
 
     def _with_dbt_project(self, take: Callable[[DbtProject], Snapshot]) -> Snapshot:
         from airflow_dql_lineage.airflow.connections import with_connection

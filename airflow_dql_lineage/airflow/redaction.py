@@ -1,44 +1,28 @@
-"""Applies Airflow's secrets masker to our events, in place of the provider's redactor.
+"""Joins our masking to Airflow's, in place of the provider's redactor.
 
-That one misses the secrets which a task registers while it runs, and takes nearly as long over a model's events as dbt
-takes over the model. We keep to its rule: any text is masked, except the fields that an OpenLineage class exempts.
+That one misses the secrets which a task registers while it runs, takes nearly as long over a model's events as dbt takes
+over the model, and masks a column's name in one facet but not in the next.
 """
 
-from functools import cache
-from typing import Any, TypeVar
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
 
 import attrs
 from airflow.providers.common.compat.sdk import redact
 
-Item = TypeVar("Item")
+from airflow_dql_lineage.dbt.secrets import ProjectSecrets
+from airflow_dql_lineage.lineage.masking import Masker
 
 
-class Redactor:
-    """For one task. It remembers each text's answer, so make it once the task's secrets are registered."""
+def task_masker(secrets: ProjectSecrets) -> Masker:
+    """For these secrets and Airflow's. Make it once the task has fetched its connections."""
+    both = replace(secrets, also_mask=lambda text: str(redact(text)))
+    return Masker(both.in_text, both.in_name, both.project_dir)
 
-    def __init__(self) -> None:
-        self._masked = cache(redact)
-        self._fields: dict[type, list[str]] = {}
 
-    def apply(self, item: Item) -> Item:
-        """Changes OpenLineage objects in place."""
-        redacted: Item = self._redacted(item)
-        return redacted
-
-    def _redacted(self, item: Any) -> Any:
-        kind = type(item)
-        if kind is str:
-            return self._masked(item)
-        if kind is list:
-            return [self._redacted(member) for member in item]
-        if kind is dict:
-            return {key: self._redacted(member) for key, member in item.items()}
-        if kind not in self._fields:
-            names = attrs.fields_dict(kind) if attrs.has(kind) else ()
-            exempt = getattr(item, "skip_redact", ())
-            self._fields[kind] = [name for name in names if name not in exempt and not name.startswith("_")]
-        for name in self._fields[kind]:
-            if value := getattr(item, name):
-                # Past the class's validators, which would parse each time and id again.
-                object.__setattr__(item, name, self._redacted(value))
-        return item
+def spare_from_provider(masked: Iterable[Any]) -> None:
+    """Keep the provider's redactor off these datasets and facets, which are on a task's own event."""
+    for item in masked:
+        # OpenLineage's lists of the fields to leave alone: a dataset reads the first, and a facet the second.
+        item._skip_redact = item._additional_skip_redact = list(attrs.fields_dict(type(item)))

@@ -13,10 +13,11 @@ from openlineage.client import OpenLineageClient
 
 from airflow_dql_lineage.airflow import settings
 from airflow_dql_lineage.airflow.announcements import announce
-from airflow_dql_lineage.airflow.redaction import Redactor
+from airflow_dql_lineage.airflow.redaction import spare_from_provider, task_masker
 from airflow_dql_lineage.airflow.task_lineage import TaskLineage
 from airflow_dql_lineage.dbt.process import Json
 from airflow_dql_lineage.dbt.runner import DbtRunner, Describe
+from airflow_dql_lineage.dbt.secrets import ProjectSecrets
 from airflow_dql_lineage.dbt.selection import names_node
 from airflow_dql_lineage.delivery.surroundings import AirflowTask
 from airflow_dql_lineage.errors import DqlLineageError
@@ -46,7 +47,7 @@ class Reporter:
         self._own = own
         self._include_sql = include_sql
         self._client: OpenLineageClient | None = None
-        self._redactor = Redactor()
+        self._masker = task_masker(ProjectSecrets.of(runner))
         self._lineage: InvocationLineage | None = None
         self._has_selection = False
         self._own_id: str | None = None
@@ -70,7 +71,8 @@ class Reporter:
                 self._runner.invocation.project_dir,
                 describe,
                 renames=Renames(settings.dataset_names()),
-                show_sql=self._runner.mask_secrets if self._include_sql else None,
+                masker=self._masker,
+                include_sql=self._include_sql,
             )
             self._has_selection = bool(plan["selected"])
             relations = self._lineage.manifest.relations(plan["selected"])
@@ -96,7 +98,7 @@ class Reporter:
     def announce_own_node(self) -> None:
         with self._guard():
             if self._own_name and (self._own_run or not self._has_selection):
-                announce(self._task_instance, self.parent.run, self._own_name, self._own_run)
+                announce(self._task_instance, self.parent.run, self._own_name, self._own_run, self._masker)
 
     def log_report(self) -> None:
         if self._lineage:
@@ -105,8 +107,7 @@ class Reporter:
     def _report(self, runs: Iterable[NodeRun]) -> None:
         assert self._client
         for run in runs:
-            self._redactor.apply([run.inputs, run.targets, run.job_facets, run.run_facets, run.result_facets])
-            if run.name == self._own_id:
+            if self._own_id and run.name == self._masker.node_id(self._own_id):
                 self._own_run = run
                 continue
             for event in run.child_events(self.parent):
@@ -124,7 +125,8 @@ class Reporter:
         elif self._all_runs:
             own.inputs = _distinct(dataset for run in self._all_runs for dataset in run.inputs)
             own.outputs = _distinct(dataset for run in self._all_runs for dataset in run.outputs)
-        own.run_facets |= self._redactor.apply(lineage.summary_facets())
+        own.run_facets |= lineage.summary_facets()
+        spare_from_provider([*own.inputs, *own.outputs, *own.job_facets.values(), *own.run_facets.values()])
 
     @contextmanager
     def _guard(self) -> Iterator[None]:
@@ -134,7 +136,7 @@ class Reporter:
             log.exception("Lineage is incomplete; dbt is not affected")
             reason = str(error) if isinstance(error, DqlLineageError) else f"{type(error).__name__}; see the task log"
             problem = self.parent.run.job, f"lineage is incomplete: {reason}"
-            self._own.run_facets |= extraction_error([problem])
+            self._own.run_facets |= self._masker.facets(extraction_error([problem]))
             if self._lineage:
                 self._lineage.problems.insert(0, problem)
 

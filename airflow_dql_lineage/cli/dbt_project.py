@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -11,12 +12,15 @@ from airflow_dql_lineage.dbt.config import ProfileConfig
 from airflow_dql_lineage.dbt.environments import local_python
 from airflow_dql_lineage.dbt.errors import DbtProfileError
 from airflow_dql_lineage.dbt.packages import project_setting
+from airflow_dql_lineage.dbt.profiles import LogFilter, find_profiles_file
 from airflow_dql_lineage.dbt.runner import DbtRunner, Describe, Invocation
+from airflow_dql_lineage.dbt.secrets import ProjectSecrets
 from airflow_dql_lineage.errors import DqlLineageError
 from airflow_dql_lineage.lineage.artifacts import ArtifactError, Artifacts, read_catalog
 from airflow_dql_lineage.lineage.identity import Renames
 from airflow_dql_lineage.lineage.invocation import InvocationLineage
 from airflow_dql_lineage.lineage.manifest import Json
+from airflow_dql_lineage.lineage.masking import Masker
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +47,7 @@ class DbtProject:
     def with_lineage(self, artifacts: Artifacts, use: Callable[[InvocationLineage], Result]) -> Result:
         """Call `use` with a reader for these artifacts. The warehouse is within reach until it returns."""
         adapter = artifacts.manifest["metadata"].get("adapter_type") or "unknown"
-        mask: Callable[[str], str] = str
+        runner: DbtRunner | None = None
 
         def read(place: Json, describe: Describe | None) -> Result:
             if place["connection"]["type"] != adapter:
@@ -61,7 +65,8 @@ class DbtProject:
                 stored_tables=self._stored_tables(),
                 renames=self.renames,
                 dataset_namespace=self.dataset_namespace or "",
-                show_sql=mask if self.include_sql else None,
+                masker=self.masker(runner),
+                include_sql=self.include_sql,
             )
             return use(lineage)
 
@@ -70,7 +75,6 @@ class DbtProject:
         connected = _WhenConnected(read)
         try:
             runner = DbtRunner(self.parse_command(artifacts.arguments), log.debug)
-            mask = runner.mask_secrets
             runner.run(connected)
         except DqlLineageError as error:
             if not connected.plan:
@@ -81,6 +85,16 @@ class DbtProject:
                 raise
             log.warning("The warehouse was not asked for columns. %s", error)
         return connected.results[0]
+
+    def masker(self, runner: DbtRunner | None) -> Masker:
+        """Where dbt is not run, a profile that can be found still tells of secrets."""
+        if runner:
+            return masker_of(ProjectSecrets.of(runner))
+        text, folder = "", self.folder.absolute()
+        with suppress(DbtProfileError, OSError):
+            file = find_profiles_file(self.profiles_dir and self.profiles_dir / "profiles.yml", folder, os.environ)
+            text = file.read_text(encoding="utf-8", errors="replace")
+        return masker_of(ProjectSecrets(LogFilter(text, os.environ), folder))
 
     def parse_command(self, recorded: Json) -> Invocation:
         """`dbt parse` sets up the adapter and its macros, and runs nothing."""
@@ -100,6 +114,10 @@ class DbtProject:
         except ArtifactError as error:
             log.warning("%s It is not used.", error)
             return []
+
+
+def masker_of(secrets: ProjectSecrets) -> Masker:
+    return Masker(secrets.in_text, secrets.in_name, secrets.project_dir)
 
 
 class _WhenConnected(Generic[Result]):

@@ -1,6 +1,7 @@
 """`dql-lineage snapshot`: the lineage of a DQL project, from its compiled manifest."""
 
 import logging
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from airflow_dql_lineage.cli.dbt_project import DbtProject as ProjectOnDisk
     from airflow_dql_lineage.dql.dbt_project import DbtProject
     from airflow_dql_lineage.dql.snapshot import Snapshot
+    from airflow_dql_lineage.lineage.masking import Masker
 
 log = logging.getLogger(__name__)
 
@@ -66,6 +68,9 @@ def snapshot(
     """Send the lineage of a DQL project, from the dql-manifest.json that `dql compile` wrote."""
     from airflow_dql_lineage.cli import destination
     from airflow_dql_lineage.cli.dbt_project import DbtProject as ProjectOnDisk
+    from airflow_dql_lineage.cli.dbt_project import masker_of
+    from airflow_dql_lineage.dbt.profiles import LogFilter
+    from airflow_dql_lineage.dbt.secrets import ProjectSecrets
     from airflow_dql_lineage.delivery.surroundings import parent_in_environment
     from airflow_dql_lineage.dql.snapshot import DqlProject, Snapshot
     from airflow_dql_lineage.lineage.identity import Renames
@@ -78,11 +83,14 @@ def snapshot(
     if not (sink := destination.open_sink(out)):
         return
 
-    def take(dbt: "DbtProject | None") -> Snapshot:
-        return Snapshot(project, namespace, block_statuses or None, dbt)
+    def take(dbt: "DbtProject | None", masker: "Masker") -> Snapshot:
+        return Snapshot(project, namespace, block_statuses or None, dbt, masker)
 
     on_disk = dbt_project and ProjectOnDisk(dbt_project.absolute(), renames=Renames(dataset_names), **project_options)
-    taken = _with_dbt_project(on_disk, variables, take) if on_disk else take(None)
+    if on_disk:
+        taken = _with_dbt_project(on_disk, variables, take)
+    else:
+        taken = take(None, masker_of(ProjectSecrets(LogFilter("", os.environ))))
     taken.log_problems()
     with sink as emit_event:
         for event in taken.events(parent_in_environment()):
@@ -90,7 +98,7 @@ def snapshot(
 
 
 def _with_dbt_project(
-    project: "ProjectOnDisk", variables: str | None, take: Callable[["DbtProject"], "Snapshot"]
+    project: "ProjectOnDisk", variables: str | None, take: Callable[["DbtProject", "Masker"], "Snapshot"]
 ) -> "Snapshot":
     from airflow_dql_lineage.dbt.runner import DbtRunner
     from airflow_dql_lineage.dql.dbt_project import DbtParse, DbtProject
@@ -98,13 +106,16 @@ def _with_dbt_project(
 
     if project.dataset_namespace:
         check_identity(project.dataset_namespace, "")
-        return take(
-            DbtProject.from_artifacts(project.folder, project.artifacts_dir, project.dataset_namespace, project.renames)
+        dbt = DbtProject.from_artifacts(
+            project.folder, project.artifacts_dir, project.dataset_namespace, project.renames
         )
+        return take(dbt, project.masker(None))
     try:
         invocation = project.parse_command({"vars": variables})
-        parse = DbtParse(project.folder, invocation.cache_dir, project.renames, take)
-        return parse.run(DbtRunner(replace(invocation, flags=parse.flags), log.debug).run)
+        parse = DbtParse(project.folder, invocation.cache_dir, project.renames, lambda dbt: take(dbt, masker))
+        runner = DbtRunner(replace(invocation, flags=parse.flags), log.debug)
+        masker = project.masker(runner)
+        return parse.run(runner.run)
     except DqlLineageError as error:
         raise type(error)(
             f"{error}\n`dql-lineage -v` shows dbt's log. With a target folder, --dataset-namespace needs no dbt."

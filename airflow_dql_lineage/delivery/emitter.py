@@ -21,7 +21,7 @@ from airflow_dql_lineage.delivery.errors import DeliveryError, describe
 from airflow_dql_lineage.delivery.sender import OnError, Tally
 from airflow_dql_lineage.delivery.step import Step, StepRun
 from airflow_dql_lineage.delivery.step_datasets import DatasetLike, Datasets, Places, given_datasets
-from airflow_dql_lineage.delivery.surroundings import AirflowTask, parent_in_environment
+from airflow_dql_lineage.delivery.surroundings import AirflowTask, current_masker, parent_in_environment
 from airflow_dql_lineage.delivery.transport import OutboxConfig, OutboxTransport
 from airflow_dql_lineage.lineage.events import Parent
 from airflow_dql_lineage.lineage.identity import Dataset
@@ -120,11 +120,11 @@ class Emitter:
         """Send many events side by side, and count what became of them."""
         if not (self.enabled and self._way):
             return Tally()
-        client, outbox = self._way
+        (client, outbox), masker = self._way, current_masker()
         with outbox.batch() as tally:
             for event in events:
                 with self._guard():
-                    client.emit(event)
+                    client.emit(masker.apply(event))
         return tally
 
     @property
@@ -193,7 +193,7 @@ class Emitter:
     def _send(self, build: Callable[[], RunEvent]) -> None:
         assert self._way
         with self._guard():
-            self._way[0].emit(build())
+            self._way[0].emit(current_masker().apply(build()))
 
     @contextmanager
     def _guard(self) -> Iterator[None]:

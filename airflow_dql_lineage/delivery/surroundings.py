@@ -12,6 +12,7 @@ from typing import Any, Self
 from openlineage.client import OpenLineageClient
 
 from airflow_dql_lineage.lineage.events import Parent, RunRef
+from airflow_dql_lineage.lineage.masking import Masker
 
 log = logging.getLogger(__name__)
 
@@ -64,6 +65,12 @@ class AirflowTask:
             return None
         client: OpenLineageClient = _provider("plugins.adapter").OpenLineageAdapter().get_or_create_openlineage_client()
         return client
+
+
+def current_masker() -> Masker:
+    """For the secrets that Airflow knows by now, if it is loaded."""
+    sdk = sys.modules.get("airflow.providers.common.compat.sdk")
+    return Masker(sdk.redact) if sdk else Masker()
 
 
 def parent_in_environment() -> Parent | None:

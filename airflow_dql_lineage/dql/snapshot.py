@@ -27,6 +27,7 @@ from airflow_dql_lineage.lineage.datasets import column_lineage_facet
 from airflow_dql_lineage.lineage.events import NodeRun, Parent
 from airflow_dql_lineage.lineage.facets import extraction_error
 from airflow_dql_lineage.lineage.identity import namespace_part
+from airflow_dql_lineage.lineage.masking import Masker
 from airflow_dql_lineage.version import PRODUCER, __version__
 
 log = logging.getLogger(__name__)
@@ -59,9 +60,11 @@ class Snapshot:
         namespace: str,
         block_statuses: Iterable[str] | None = None,
         dbt: DbtProject | None = None,
+        masker: Masker | None = None,
     ) -> None:
         """The warehouse is asked here, and not later."""
         self._manifest, self._namespace = project.manifest, namespace
+        self._masker = masker or Masker()
         given = [block_statuses] if isinstance(block_statuses, str) else block_statuses
         listed = ",".join(["certified"] if given is None else given)
         self._statuses = {status.strip().lower() for status in listed.split(",")} - {""}
@@ -97,7 +100,7 @@ class Snapshot:
     def log_problems(self) -> None:
         problems = self.problems
         for problem in problems[:PROBLEMS_LOGGED]:
-            log.warning("%s", problem)
+            log.warning("%s", self._masker.apply(problem))
         if len(problems) > PROBLEMS_LOGGED:
             log.warning("%d more are in the events' extractionError facets.", len(problems) - PROBLEMS_LOGGED)
 
@@ -119,7 +122,8 @@ class Snapshot:
             run.targets = [OutputDataset(output.namespace, output.name, facets=facets_of(step.output) | lineage)]
             run.job_facets, run.run_facets = _job_facets(step), {"processing_engine": engine}
             run.result_facets = extraction_error([(output.name, problem) for problem in dict.fromkeys(step.problems)])
-            yield from run.events(Job(self._namespace, step.job), parent)
+            run = self._masker.run(run)
+            yield from run.events(Job(self._namespace, run.name), parent)
 
 
 def _job_facets(step: Step) -> dict[str, Any]:

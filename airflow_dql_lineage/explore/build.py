@@ -141,7 +141,10 @@ class _Builder:
             if merged.run.is_complete:
                 table.is_written = True
                 table.row_count = self._facet(merged.outputs[table.key], "outputStatistics", spec.Statistics).row_count
-        self._describe(table, job.latest.job_facets)
+        # The task that runs a dbt node has the owners and the description of its DAG, which are not the node's.
+        facets = job.latest.job_facets
+        if not (table.dbt_id or job.dbt_id) or self._facet(facets, "jobType", spec.JobType).integration == "DBT":
+            self._describe(table, facets)
         if (run := job.latest.run).state:
             table.last_run = LastRun(run.job[1], run.state, run.time)
 

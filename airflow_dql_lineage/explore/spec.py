@@ -121,6 +121,7 @@ class Statistics(Struct, rename="camel"):
 
 class JobType(Struct, rename="camel"):
     job_type: str | None = None
+    integration: str | None = None
 
 
 class Parent(Struct):

@@ -1,5 +1,6 @@
 """The true columns of relations, asked of the warehouse only for those that a run touches."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -25,6 +26,19 @@ class Table:
     row_count: int | None = None
     # False for what comes from a stored catalog or was inferred: the relation may have changed since.
     live: bool = False
+    # Inferred columns that the SQL gives no name. They hold their places here, under names that are never sent.
+    unnamed: frozenset[str] = frozenset()
+
+    @classmethod
+    def inferred(cls, name: TableName, columns: Iterable[Column]) -> "Table":
+        listed = tuple(columns)
+        return cls(
+            name, listed, unnamed=frozenset(one.name for one in listed if re.fullmatch(r"_col(_\d+)+", one.name))
+        )
+
+    @property
+    def named_columns(self) -> list[Column]:
+        return [column for column in self.columns if column.name not in self.unnamed]
 
     @classmethod
     def from_entry(cls, entry: Json, live: bool) -> "Table":

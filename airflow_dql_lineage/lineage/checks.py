@@ -1,7 +1,7 @@
 """Tests and freshness checks, gathered into one run for each relation that they are about."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from openlineage.client.facet_v2 import data_quality_assertions_dataset, test_run
@@ -10,9 +10,6 @@ from airflow_dql_lineage.lineage.catalog import Table
 from airflow_dql_lineage.lineage.manifest import TEST_TYPES, Json, Manifest, config
 from airflow_dql_lineage.lineage.processor import expected_from_test_config
 from airflow_dql_lineage.lineage.reads import Reader
-
-# Gives SQL as it may be sent. Without one, none is.
-ShowSql = Callable[[str], str]
 
 PERIOD_SECONDS = {"minute": 60, "hour": 3600, "day": 86400}
 
@@ -58,7 +55,7 @@ class TestGroups:
         return [group for group in groups if group.results]
 
 
-def execution(test: Json, result: Json, show_sql: ShowSql | None) -> test_run.TestExecution:
+def execution(test: Json, result: Json, include_sql: bool) -> test_run.TestExecution:
     severity = _severity(test, result)
     details = test_run.TestExecution(
         name="freshness" if test["resource_type"] == "source" else test["name"],
@@ -76,8 +73,8 @@ def execution(test: Json, result: Json, show_sql: ShowSql | None) -> test_run.Te
     elif result.get("failures") is not None:
         details.actual = str(result["failures"])
         details.expected = expected_from_test_config(config(test), severity)
-    if show_sql and (sql := result.get("compiled_code") or test.get("compiled_code")):
-        details.content, details.contentType = show_sql(sql), "sql"
+    if include_sql and (sql := result.get("compiled_code") or test.get("compiled_code")):
+        details.content, details.contentType = sql, "sql"
     return details
 
 

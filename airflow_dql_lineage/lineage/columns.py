@@ -1,14 +1,14 @@
 """A node's column lineage, and its columns where the warehouse has not told us."""
 
-import csv
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 from airflow_dql_lineage.lineage.catalog import Table
 from airflow_dql_lineage.lineage.identity import Dataset
-from airflow_dql_lineage.lineage.manifest import Json, config
+from airflow_dql_lineage.lineage.manifest import config
 from airflow_dql_lineage.lineage.reads import Reader, Reads
-from airflow_dql_lineage.lineage.relations import Relations
+from airflow_dql_lineage.lineage.relations import Relation, Relations
+from airflow_dql_lineage.lineage.seeds import seed_columns
 from airflow_dql_lineage.lineage.snapshots import snapshot_columns, with_snapshot_columns
 from airflow_dql_lineage.sql import (
     Column,
@@ -20,6 +20,9 @@ from airflow_dql_lineage.sql import (
     parse_query,
     trace_columns,
 )
+
+UNNAMED = "it is or reads a column that has no alias, whose name only the warehouse knows"
+BEARS_ON = Transformation("INDIRECT", "TRANSFORMATION")
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,27 @@ def trace(reader: Reader, reads: Reads, output: Table, own: Dataset) -> ColumnLi
         return [column for column in found if column.dataset != own]
 
     columns = {name: inputs(origins) for name, origins in traced.columns.items()}
-    return ColumnLineage(columns, inputs(traced.dataset), traced.untraced, traced.key_gaps)
+    lineage = ColumnLineage(columns, inputs(traced.dataset), dict(traced.untraced), traced.key_gaps)
+    return without_unnamed(lineage, output, reads.meanings.values())
+
+
+def without_unnamed(lineage: ColumnLineage, output: Table, sources: Iterable[Relation]) -> ColumnLineage:
+    """Leave out the columns whose names only the warehouse knows. What they read still bears on the table as a whole."""
+    unnamed = {(one.dataset, name) for one in sources if one.table for name in one.table.unnamed}
+    if not (unnamed or output.unnamed):
+        return lineage
+    keys, untraced = list(lineage.keys), dict(lineage.untraced)
+    for name, inputs in lineage.columns.items():
+        if name in output.unnamed or any((one.dataset, one.name) in unnamed for one in inputs):
+            untraced[name] = UNNAMED
+            keys += [replace(one, transformations=(BEARS_ON,)) for one in inputs]
+    places = {column.name: f"column {place}" for place, column in enumerate(output.columns, 1)}
+    return ColumnLineage(
+        {name: inputs for name, inputs in lineage.columns.items() if name not in untraced},
+        [key for key in dict.fromkeys(keys) if (key.dataset, key.name) not in unnamed],
+        {places[name] if name in output.unnamed else name: reason for name, reason in untraced.items()},
+        lineage.key_gaps,
+    )
 
 
 def _trace_over_query(expression: str, reader: Reader, reads: Reads) -> tuple[Origin, ...] | None:
@@ -89,15 +112,21 @@ def infer_table(reader: Reader, reads: Reads, relations: Relations) -> Table | N
     if stored and not is_rebuilt:
         return stored
     inferred = (
-        _seed_columns(node, relations) if node["resource_type"] == "seed" else _query_columns(reader, reads, relations)
+        seed_columns(node, relations) if node["resource_type"] == "seed" else _query_columns(reader, reads, relations)
     )
     if not inferred:
         return stored
+    table = Table.inferred(reader.target, inferred)
     if not stored:
-        return Table(reader.target, inferred)
+        return table
     # A stored catalog may be older than the run. It still knows the spelling and type of the columns that stayed.
     known = {column.name.lower(): column for column in stored.columns}
-    return replace(stored, columns=tuple(known.get(column.name.lower(), column) for column in inferred))
+    if len(inferred) == len(stored.columns):
+        named = {column.name.lower() for column in table.named_columns}
+        pairs = zip(inferred, stored.columns, strict=True)
+        known |= {new.name: old for new, old in pairs if new.name in table.unnamed and old.name.lower() not in named}
+    columns = tuple(known.get(column.name.lower(), column) for column in inferred)
+    return replace(stored, columns=columns, unnamed=table.unnamed.difference(known))
 
 
 def _schemas(reads: Reads) -> dict[TableName, tuple[Column, ...]]:
@@ -112,20 +141,3 @@ def _query_columns(reader: Reader, reads: Reads, relations: Relations) -> tuple[
     if columns and reader.node["resource_type"] == "snapshot":
         columns += tuple(Column(relations.warehouse.fold(name)) for name in snapshot_columns(reader.node).values())
     return columns
-
-
-def _seed_columns(node: Json, relations: Relations) -> tuple[Column, ...] | None:
-    # The run may have been made on another machine, with the project in another place.
-    file = relations.seed_file(node)
-    if not file.exists():
-        file = relations.project_dir / node["original_file_path"]
-    try:
-        with file.open(encoding="utf-8-sig", newline="") as lines:
-            header = next(csv.reader(lines, delimiter=config(node).get("delimiter") or ","), [])
-    except (OSError, ValueError, csv.Error):
-        return None
-    types = config(node).get("column_types") or {}
-    return tuple(
-        Column(name if config(node).get("quote_columns") else relations.warehouse.fold(name), types.get(name))
-        for name in header
-    )

@@ -103,7 +103,8 @@ class CompiledProject(InvocationLineage):
         self._former = former or {}
         built = connected.manifest.relations(result["unique_id"] for result in artifacts.results)
         catalog = _InputsOnly(self._today, built)
-        super().__init__(connected.manifest, (), self._today.warehouse, catalog, self._today.project_dir)
+        warehouse, folder = self._today.warehouse, self._today.project_dir
+        super().__init__(connected.manifest, (), warehouse, catalog, folder, connected.masker)
         self._today.catalog.look_up(self._today.name_of(node) for node in built if node["resource_type"] == "seed")
 
     def events(self) -> Iterator[JobEvent]:

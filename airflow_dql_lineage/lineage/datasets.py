@@ -58,7 +58,7 @@ def _schema(table: Table, documented: dict[str, Json]) -> schema_dataset.SchemaD
             or table.column_comments.get(column.name),
             fields=None,
         )
-        for column in table.columns
+        for column in table.named_columns
     ]
     return schema_dataset.SchemaDatasetFacet(fields, producer=PRODUCER)
 

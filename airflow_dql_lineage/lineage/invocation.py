@@ -1,4 +1,4 @@
-"""The lineage of one dbt command, read from its results as they come."""
+"""The lineage of one dbt command, read from its results as they come. All that it gives out is masked."""
 
 import logging
 from collections import Counter, defaultdict
@@ -9,11 +9,12 @@ from typing import Any
 
 from airflow_dql_lineage.lineage import columns
 from airflow_dql_lineage.lineage.catalog import Catalog, Describe
-from airflow_dql_lineage.lineage.checks import CheckGroup, ShowSql, TestGroups
+from airflow_dql_lineage.lineage.checks import CheckGroup, TestGroups
 from airflow_dql_lineage.lineage.events import NodeRun
 from airflow_dql_lineage.lineage.facets import DbtSummaryRunFacet, extraction_error
 from airflow_dql_lineage.lineage.identity import Renames
-from airflow_dql_lineage.lineage.manifest import BUILT_TYPES, Json, Manifest, is_relation
+from airflow_dql_lineage.lineage.manifest import BUILT_TYPES, Json, Manifest, is_custom, is_relation
+from airflow_dql_lineage.lineage.masking import Masker
 from airflow_dql_lineage.lineage.naming import Warehouse
 from airflow_dql_lineage.lineage.node_runs import GOOD_STATUSES, NodeRuns
 from airflow_dql_lineage.lineage.reads import Reader
@@ -37,10 +38,12 @@ class InvocationLineage:
         warehouse: Warehouse,
         catalog: Catalog,
         project_dir: Path,
-        show_sql: ShowSql | None = None,
+        masker: Masker | None = None,
+        include_sql: bool = False,
     ) -> None:
         self.manifest = manifest
-        self.runs = NodeRuns(manifest, warehouse, show_sql)
+        self.masker = masker or Masker()
+        self.runs = NodeRuns(manifest, warehouse, include_sql)
         # What was left out, as (node, reason).
         self.problems: list[tuple[str, str]] = []
         self.relations = Relations(warehouse, catalog, project_dir)
@@ -58,14 +61,15 @@ class InvocationLineage:
         stored_tables: Iterable[Json] = (),
         renames: Renames | None = None,
         dataset_namespace: str = "",
-        show_sql: ShowSql | None = None,
+        masker: Masker | None = None,
+        include_sql: bool = False,
     ) -> "InvocationLineage":
         """A plan holds the `manifest`, the `selected` ids, the `target`'s name and its `connection` fields."""
         manifest = Manifest(plan["manifest"])
         logical = (plan["connection"]["type"], manifest.metadata.get("project_name") or "dbt", plan["target"])
         warehouse = Warehouse(plan["connection"], logical, renames, dataset_namespace)
         catalog = Catalog(describe, warehouse.ignores_case, stored_tables)
-        return cls(manifest, plan["selected"], warehouse, catalog, project_dir, show_sql)
+        return cls(manifest, plan["selected"], warehouse, catalog, project_dir, masker, include_sql)
 
     def read(self, results: Sequence[Json]) -> Iterator[NodeRun]:
         """The runs that these results complete, in dbt's order."""
@@ -97,11 +101,12 @@ class InvocationLineage:
             columns_traced=self._columns_traced,
             producer=PRODUCER,
         )
-        return {"dbt_summary": summary, **extraction_error(self.problems[:NODES_LISTED], len(self._statuses))}
+        problems = extraction_error(self.problems[:NODES_LISTED], len(self._statuses))
+        return self.masker.facets({"dbt_summary": summary, **problems})
 
     def log_report(self) -> None:
         for subject, reason in self.problems:
-            log.warning("Lineage of %s: %s", subject, reason)
+            log.warning("Lineage of %s", self.masker.apply(f"{subject}: {reason}"))
         if self._columns:
             log.info("%d of %d columns traced", self._columns_traced, self._columns)
 
@@ -140,16 +145,39 @@ class InvocationLineage:
                 read=[*tested, *(name for reader in readers for name in reader.names())],
                 written=[reader.target for _, reader in builds],
             )
+            for reader in readers:
+                reader.parents = self._seen_through(reader.parents, self._statuses.get(reader.node["unique_id"]))
         for result, reader in builds:
             with self._guard(result["unique_id"]):
-                yield self._build_run(result, reader)
+                yield self.masker.run(self._build_run(result, reader))
         for group in groups:
             with self._guard(group.subject["unique_id"]):
-                yield from self._check_run(group)
+                yield from map(self.masker.run, self._check_run(group))
+
+    def _makes_no_relation(self, node: Json, status: str | None) -> bool:
+        """`status` is of a run that built or read the node. After a failure, a missing relation proves nothing."""
+        catalog = self.relations.catalog
+        if not is_custom(node) or catalog.find(name := self.relations.name_of(node)):
+            return False
+        return (status in (*GOOD_STATUSES, "fail") and catalog.lacks(name)) or self.manifest.declares_no_relation(node)
+
+    def _seen_through(self, parents: list[Json], status: str | None) -> list[Json]:
+        """In place of a parent that is no relation, those that it reads, as for an ephemeral model."""
+        found = []
+        for parent in parents:
+            if self._makes_no_relation(parent, status):
+                behind = self.manifest.parents(parent)
+                self.relations.catalog.look_up(name for node in behind for name in self.relations.names_of(node))
+                found += self._seen_through(behind, status)
+            else:
+                found.append(parent)
+        return found
 
     def _check_run(self, group: CheckGroup) -> Iterator[NodeRun]:
         if not group.reader:
-            yield self.runs.check(group, self.relations.of(group.subject) if is_relation(group.subject) else [])
+            subject = group.subject
+            has_relation = is_relation(subject) and not self._makes_no_relation(subject, group.results[0]["status"])
+            yield self.runs.check(group, self.relations.of(subject) if has_relation else [])
             return
         reads = group.reader.resolve()
         self.problems += [(group.subject["unique_id"], problem) for problem in reads.problems]
@@ -161,6 +189,10 @@ class InvocationLineage:
         relations, node = self.relations, reader.node
         reads = reader.resolve()
         problems, lineage = reads.problems, None
+        if self._makes_no_relation(node, result["status"]):
+            problems.append("it has no output: its materialization makes no table or view")
+            self.problems += [(node["unique_id"], problem) for problem in problems]
+            return self.runs.build(result, [], reads.inputs, reader.sql, None, problems)
         written = result["status"] in GOOD_STATUSES
         table = relations.catalog.find(reader.target)
         if written and not (table and table.live) and (table := columns.infer_table(reader, reads, relations)):

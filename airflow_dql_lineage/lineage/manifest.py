@@ -11,6 +11,9 @@ Json = dict[str, Any]
 SECTIONS = ("nodes", "sources", "unit_tests", "functions", "metrics", "semantic_models")
 BUILT_TYPES = ("model", "seed", "snapshot")
 TEST_TYPES = ("test", "unit_test")
+# dbt's and its adapters' materializations that always make a table or view.
+RELATION_MAKERS = ("table", "view", "incremental", "materialized_view", "dynamic_table", "streaming_table", "external")
+_RETURNS_NO_RELATION = re.compile(r"""['"]relations['"]\s*:\s*\[\s*\]""")
 
 
 def config(node: Json) -> Json:
@@ -33,6 +36,11 @@ def is_relation(node: Json) -> bool:
     return node["resource_type"] in (*BUILT_TYPES, "source") and config(node).get("materialized") != "ephemeral"
 
 
+def is_custom(node: Json) -> bool:
+    """Whether it is a model whose materialization could make anything, such as a function."""
+    return node["resource_type"] == "model" and config(node).get("materialized", "view") not in RELATION_MAKERS
+
+
 def owner_names(owner: object) -> list[str]:
     """Owners are written as a name, a list, or a mapping with a name or an e-mail address."""
     if isinstance(owner, dict):
@@ -47,10 +55,19 @@ class Manifest:
         self.metadata: Json = content["metadata"]
         self.nodes: ChainMap[str, Json] = ChainMap(*(content.get(section) or {} for section in SECTIONS))
         self._exposures: Json = content.get("exposures") or {}
+        self._macros: Json = content.get("macros") or {}
         self._groups = {group["name"]: group for group in (content.get("groups") or {}).values()}
 
     def relations(self, unique_ids: Iterable[str]) -> list[Json]:
         return [self.nodes[one] for one in unique_ids if one in self.nodes and is_relation(self.nodes[one])]
+
+    def declares_no_relation(self, node: Json) -> bool:
+        """Whether the node's materialization tells dbt that it makes none. dbt-duckdb's for macros does not."""
+        kind = config(node).get("materialized")
+        names = [f"materialization_{kind}_{adapter}" for adapter in (self.metadata.get("adapter_type"), "default")]
+        code = next((self._materializations[name] for name in names if name in self._materializations), "")
+        empty = len(_RETURNS_NO_RELATION.findall(code))
+        return kind == "table_function" or 0 < empty == len(re.findall(r"""['"]relations['"]""", code))
 
     def parents(self, node: Json) -> list[Json]:
         """The relations that a node declares. Ephemeral models, functions and metrics are seen through."""
@@ -88,6 +105,10 @@ class Manifest:
 
     def exposures(self, node: Json) -> list[Json]:
         return self._exposures_by_parent.get(node["unique_id"], [])
+
+    @cached_property
+    def _materializations(self) -> dict[str, str]:
+        return {macro["name"]: macro["macro_sql"] for macro in self._macros.values()}
 
     @cached_property
     def _exposures_by_parent(self) -> dict[str, list[Json]]:

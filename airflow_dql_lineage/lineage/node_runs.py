@@ -33,10 +33,10 @@ GOOD_STATUSES = ("success", "pass", "warn")
 
 
 class NodeRuns:
-    def __init__(self, manifest: Manifest, warehouse: Warehouse, show_sql: checks.ShowSql | None) -> None:
+    def __init__(self, manifest: Manifest, warehouse: Warehouse, include_sql: bool) -> None:
         self._manifest = manifest
         self._warehouse = warehouse
-        self._show_sql = show_sql
+        self._include_sql = include_sql
         self._processor = Processor(warehouse.adapter)
 
     def invocation_facets(self) -> dict[str, Any]:
@@ -61,9 +61,9 @@ class NodeRuns:
         run.targets = [self._output(target, result, columns) for target in targets]
         if description := node.get("description"):
             run.job_facets["documentation"] = documentation_job.DocumentationJobFacet(description, producer=PRODUCER)
-        if sql and self._show_sql:
-            run.job_facets["sql"] = sql_job.SQLJobFacet(self._show_sql(sql), self._warehouse.adapter, producer=PRODUCER)
-        if query_id := self._processor.query_id(result):
+        if sql and self._include_sql:
+            run.job_facets["sql"] = sql_job.SQLJobFacet(sql, self._warehouse.adapter, producer=PRODUCER)
+        if targets and (query_id := self._processor.query_id(result)):
             run.result_facets["externalQuery"] = external_query_run.ExternalQueryRunFacet(
                 query_id, targets[0].dataset.namespace, producer=PRODUCER
             )
@@ -80,7 +80,7 @@ class NodeRuns:
         run = self._run(name, kind.upper(), subject, group.results, [])
         tests = [self._manifest.nodes[result["unique_id"]] for result in group.results]
         details = [
-            checks.execution(test, result, self._show_sql) for test, result in zip(tests, group.results, strict=True)
+            checks.execution(test, result, self._include_sql) for test, result in zip(tests, group.results, strict=True)
         ]
         run.result_facets["test"] = test_run.TestRunFacet(details, producer=PRODUCER)
         # A unit test runs on made-up rows, and so says nothing about the relation.

@@ -11,7 +11,7 @@ from sqlglot import exp
 
 from airflow_dql_lineage.errors import DqlLineageError
 from airflow_dql_lineage.lineage.catalog import Table
-from airflow_dql_lineage.lineage.columns import ColumnLineage, InputColumn, input_columns
+from airflow_dql_lineage.lineage.columns import ColumnLineage, InputColumn, input_columns, without_unnamed
 from airflow_dql_lineage.lineage.connections import open_database
 from airflow_dql_lineage.lineage.databases import Database
 from airflow_dql_lineage.lineage.datasets import column_lineage_facet
@@ -187,7 +187,7 @@ class _Reader:
             relation = self._relation(written, to_write=True, is_new=True)
         if relation and (columns := infer_columns(query, _schemas(sources))):
             known = {column.name: column for column in relation.table.columns} if relation.table else {}
-            relation = replace(relation, table=Table(written, tuple(known.get(one.name, one) for one in columns)))
+            relation = replace(relation, table=Table.inferred(written, (known.get(one.name, one) for one in columns)))
         self._created[self._key(written)] = relation
         return relation
 
@@ -233,9 +233,11 @@ class _Reader:
             others = [one for one in origins if one.table in sources and sources[one.table].dataset != target.dataset]
             return input_columns(others, lambda origin: (sources[origin.table].dataset, origin.column))
 
-        self._found.problems += [f"{name} is not traced: {reason}" for name, reason in traced.untraced.items()]
-        lineage = {stored.get(query.rules.key(name), name): inputs(origins) for name, origins in traced.columns.items()}
-        return ColumnLineage(lineage, inputs(traced.dataset))
+        edges = {stored.get(query.rules.key(name), name): inputs(origins) for name, origins in traced.columns.items()}
+        lineage = ColumnLineage(edges, inputs(traced.dataset), traced.untraced)
+        lineage = without_unnamed(lineage, target.table, sources.values())
+        self._found.problems += [f"{name} is not traced: {reason}" for name, reason in lineage.untraced.items()]
+        return lineage
 
     def _add(self, datasets: list[Dataset], relation: Relation | None, lineage: ColumnLineage | None = None) -> None:
         """A table that several statements write has the column lineage of them all."""
@@ -248,7 +250,7 @@ class _Reader:
         whole.keys = list(dict.fromkeys([*whole.keys, *(lineage.keys if lineage else ())]))
         if whole.columns and datasets is self._found.outputs:
             facets["columnLineage"] = column_lineage_facet(whole)
-        columns = tuple((column.name, column.type) for column in relation.table.columns) if relation.table else ()
+        columns = tuple((column.name, column.type) for column in relation.table.named_columns) if relation.table else ()
         dataset = replace(relation.dataset, fields=columns, facets=facets)
         if dataset in datasets:
             datasets[datasets.index(dataset)] = dataset

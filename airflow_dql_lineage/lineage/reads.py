@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field, replace
 
 from airflow_dql_lineage.lineage.identity import Dataset
-from airflow_dql_lineage.lineage.manifest import Json
+from airflow_dql_lineage.lineage.manifest import Json, config
 from airflow_dql_lineage.lineage.naming import dotted
 from airflow_dql_lineage.lineage.relations import Relation, Relations, is_external
 from airflow_dql_lineage.sql import Query, SqlError, TableName, parse_query
@@ -99,13 +99,34 @@ class Reader:
         return deferred if place["relation_name"] and self._is_in_query(deferred) else parent
 
     def _only_mentioned(self, parent: Json) -> bool:
-        """dbt also renders a ref() in a SQL comment. That is no input, unless it is a `depends_on` hint.
+        """dbt also renders a ref() in a SQL comment or string. That is no input, unless it is a `depends_on` hint.
 
         A parent that the SQL does not show at all stays: a hook or a macro's query reads it.
         """
         text = parent.get("relation_name")
         if not (text and self.sql and self.query) or self._is_in_query(parent):
             return False
-        name = re.compile(rf"(?<!\w){re.escape(text)}(?!\w)")
-        mentions = sum(len(name.findall(comment)) for comment in self.query.comments if not _HINT.match(comment))
-        return mentions > 0 and mentions == len(name.findall(self.sql))
+        call = _call_of(parent)
+        if re.search(call, " ".join(_hooks(self.node))):
+            return False
+        name, strings = re.compile(rf"(?<!\w){re.escape(text)}(?!\w)"), self.query.inert_strings()
+        if shown := len(name.findall(self.sql)):
+            remarks = [comment for comment in self.query.comments if not _HINT.match(comment)]
+            return shown == sum(len(name.findall(remark)) for remark in (*remarks, *strings))
+        # A part of its name is all that is taken, as in '{{ ref("orders").identifier }}'.
+        uses = re.findall(
+            rf"{call}(\.(?:identifier|name|table|schema|database)\s*-?\}}\}})?", self.node.get("raw_code", "")
+        )
+        place = self._relations.name_of(parent)
+        parts = [part.lower() for part in (place.database, place.schema, place.name) if part]
+        return bool(uses) and all(uses) and any(part in string.lower() for part in parts for string in strings)
+
+
+def _call_of(node: Json) -> str:
+    """A pattern for the ref() or source() that names the node."""
+    return rf"""\b(?:ref|source)\([^()]*['"]{re.escape(node["name"])}['"][^()]*\)"""
+
+
+def _hooks(node: Json) -> list[str]:
+    hooks = (hook for key in ("pre-hook", "post-hook") for hook in config(node).get(key) or ())
+    return [hook["sql"] for hook in hooks]

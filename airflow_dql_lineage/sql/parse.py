@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -13,6 +14,8 @@ from airflow_dql_lineage.sql.limits import check_nesting, check_size, node_budge
 from airflow_dql_lineage.sql.model import SqlError, TableName
 from airflow_dql_lineage.sql.repairs import repaired, restore_columns
 from airflow_dql_lineage.sql.tables import References, table_name
+
+_STRINGS = (exp.Literal, exp.RawString, exp.ByteString, exp.National, exp.UnicodeString, exp.Heredoc)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +40,18 @@ class Query:
     def added_columns(self, file_table: TableName) -> set[str]:
         """Name the columns that a file's reader adds, such as `filename`."""
         return {name for read in self.references.files.values() if file_table in read.tables for name in read.added}
+
+    def inert_strings(self) -> list[str]:
+        """List the string literals that are only text, and name no table that the query reads."""
+        strings = (node for statement in self.statements for node in statement.find_all(*_STRINGS))
+        return [node.name for node in strings if not _may_be_read(node)]
+
+
+def _may_be_read(string: exp.Expr) -> bool:
+    """Tell whether a function may run a string, as `query_table('t')` and `query_to_xml('select ...')` do."""
+    holder = string.find_ancestor(exp.Table, exp.TableFromRows, exp.Select, exp.Join)
+    is_query = isinstance(string.parent, exp.Func) and re.match(r"(?is)[\s(]*(select|with)\s", string.name)
+    return isinstance(holder, exp.Table | exp.TableFromRows) or bool(is_query)
 
 
 def parse_query(sql: str, dialect: str | None) -> Query:

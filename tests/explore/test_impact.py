@@ -153,3 +153,14 @@ def test_the_demo_tree_shows_each_table_in_full_once(tmp_path):
     events = [event("b", ["a"], ["b"]), event("c", ["b"], ["c"]), event("d", ["b", "c"], ["d"])]
     lines = map(click.unstyle, origins_tree(read_graph([write(tmp_path / "e.jsonl", events)])))
     assert list(lines) == ["d", "├── b", "│   └── a", "└── c", "    └── b (see above)"]
+
+
+def test_a_model_does_not_take_the_owners_of_the_dag_that_runs_it(tmp_path):
+    of_dag = {"ownership": {"owners": [{"name": "ana"}, {"name": "ben"}]}, "jobType": {"integration": "AIRFLOW"}}
+    owned = dataset("owned", ownership={"owners": [{"name": "Sales"}]})
+    events = [
+        event(name, ["source"], [output], dbt_node={"unique_id": f"model.shop.{name}"}, **of_dag)
+        for name, output in (("owned", owned), ("unowned", "unowned"))
+    ]
+    found = impact(write(tmp_path / "e.jsonl", events), "--of", "source")
+    assert {name: one["owners"] for name, one in found.items()} == {"owned": ["Sales"], "unowned": []}

@@ -195,7 +195,7 @@ def test_a_microbatch_model_with_a_failed_batch_claims_no_write(events, project)
 
 def test_a_deferred_ref_is_the_relation_that_was_read(events, project):
     flags = ["--target", "trial", "--defer", "--state", str(project.parent / "state")]
-    result = run_dbt(project, "run", "-s", "archived", flags=flags, lineage_options={"show_sql": str})
+    result = run_dbt(project, "run", "-s", "archived", flags=flags, lineage_options={"include_sql": True})
     assert result.events.table_edges == {("warehouse.main.visits", "archive.trial.archived")}
     assert result.events[-1]["job"]["facets"]["sql"]["query"].strip() == 'select id from "warehouse"."main"."visits"'
 

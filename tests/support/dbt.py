@@ -8,10 +8,13 @@ from pathlib import Path
 
 from openlineage.client.serde import Serde
 
+from airflow_dql_lineage.cli.dbt_project import masker_of
 from airflow_dql_lineage.dbt.runner import DbtRunner, Invocation
+from airflow_dql_lineage.dbt.secrets import ProjectSecrets
 from airflow_dql_lineage.errors import DqlLineageError
 from airflow_dql_lineage.lineage.events import Parent, RunRef
 from airflow_dql_lineage.lineage.invocation import InvocationLineage
+from airflow_dql_lineage.lineage.masking import Masker
 from tests.support.events import Events
 
 
@@ -23,6 +26,7 @@ class DbtResult:
     lines: list = field(default_factory=list)
     error: Exception | None = None
     lineage: InvocationLineage | None = None
+    masker: Masker | None = None
 
     @property
     def log(self):
@@ -33,7 +37,7 @@ class DbtResult:
         self.parent = Parent(task, task)
 
     def planned(self, plan, describe):
-        self.lineage = InvocationLineage.of_plan(plan, self.project, describe, **self.options)
+        self.lineage = InvocationLineage.of_plan(plan, self.project, describe, masker=self.masker, **self.options)
 
     def finished(self, results):
         assert self.lineage, self.log
@@ -54,7 +58,9 @@ def invocation(project, *command, **arguments):
 def run_dbt(project, *command, may_fail=False, lineage_options=None, **arguments):
     result = DbtResult(project, lineage_options or {})
     try:
-        DbtRunner(invocation(project, *command, **arguments), result.lines.append).run(result)
+        runner = DbtRunner(invocation(project, *command, **arguments), result.lines.append)
+        result.masker = masker_of(ProjectSecrets.of(runner))
+        runner.run(result)
     except DqlLineageError as error:
         assert may_fail, result.log
         result.error = error

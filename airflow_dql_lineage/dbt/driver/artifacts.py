@@ -10,7 +10,8 @@ from .connection import connection_fields
 Json = dict[str, Any]
 
 SECTIONS = ("nodes", "sources", "unit_tests", "functions", "metrics", "semantic_models")
-UNUSED_KEYS = ("raw_code", "compiled_code", "extra_ctes", "unrendered_config", "checksum", "given", "expect")
+TABLES = ("table", "view", "incremental", "seed", "snapshot")
+UNUSED_KEYS = ("compiled_code", "extra_ctes", "unrendered_config", "checksum", "given", "expect")
 
 
 def plan(config: Any, manifest: Any, selected: list[str], with_manifest: bool) -> Json:
@@ -39,6 +40,7 @@ def _manifest_part(manifest: Any, selected: list[str]) -> Json:
     """The selected nodes and those they read: serialising a large manifest whole takes seconds."""
     sections = {name: getattr(manifest, name, {}) for name in SECTIONS}
     part: Json = {name: {} for name in SECTIONS}
+    part["macros"] = _materializations(manifest)
     wanted, seen = list(selected), set()
     expanded = set(selected)
     wanted += [*sections["metrics"], *sections["semantic_models"]]
@@ -50,11 +52,23 @@ def _manifest_part(manifest: Any, selected: list[str]) -> Json:
         seen.add(unique_id)
         node = sections[name][unique_id]
         part[name][unique_id] = {key: value for key, value in node.to_dict().items() if key not in UNUSED_KEYS}
-        if unique_id in expanded or name == "functions" or getattr(node, "is_ephemeral_model", False):
+        # A node that makes no relation is seen through.
+        is_table = name != "functions" and getattr(getattr(node, "config", None), "materialized", None) in TABLES
+        if unique_id in expanded or (name in ("nodes", "functions") and not is_table):
             wanted += getattr(node, "depends_on_nodes", ())
     for name in ("exposures", "groups"):
         part[name] = {unique_id: node.to_dict() for unique_id, node in getattr(manifest, name).items()}
     return part
+
+
+def _materializations(manifest: Any) -> Json:
+    """Those of the project and its packages."""
+    built_in = ("dbt", f"dbt_{manifest.metadata.adapter_type}")
+    return {
+        unique_id: {"name": macro.name, "macro_sql": macro.macro_sql}
+        for unique_id, macro in manifest.macros.items()
+        if macro.name.startswith("materialization_") and macro.package_name not in built_in
+    }
 
 
 def result_entry(result: Any) -> Json:

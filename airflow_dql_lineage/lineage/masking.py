@@ -1,0 +1,231 @@
+"""Takes secrets and the values of enums out of events. Every producer does this here, before an event is stored.
+
+How a text is masked depends on what it is, and not on its facet, so the facets still join. docs/secrets.md has the rules.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from copy import copy
+from dataclasses import replace
+from functools import cache
+from itertools import count
+from operator import is_
+from typing import Any, TypeVar
+
+import attrs
+from openlineage.client import event_v2
+from openlineage.client import run as event_v1
+
+from airflow_dql_lineage.lineage.events import NodeRun
+from airflow_dql_lineage.lineage.identity import namespace_part
+
+Item = TypeVar("Item")
+Mask = Callable[[str], str]
+
+MASK = "***"
+LONGEST_WORD = 20
+_DATASETS = (event_v2.Dataset, event_v1.Dataset)
+_FACET_HOLDERS = ("facets", "inputFacets", "outputFacets")
+_FILE_STORES = re.compile(r"(file|s3|gs|r2|az|abfss?|wasbs?|hdfs|https?|s?ftp)\b")
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
+_PLAIN_NAME = re.compile(r"[\w$#. -]*")
+
+_QUOTED, _ESCAPED = r"'(?:[^']|'')*+'", r"'(?:[^'\\]|\\.)*+'\s*=\s*-?\d+"
+# ClickHouse numbers its values, and alone escapes quotes with a backslash. MySQL also has SET.
+_VALUES = rf"\(\s*(?:{_ESCAPED}(?:\s*,\s*{_ESCAPED})*+|{_QUOTED}(?:\s*,\s*{_QUOTED})*+)\s*\)"
+_ENUM = r"(?is)\b(enum\d*|set(?=\s*\(\s*'))\s*"
+_ENUM_IN_SQL = re.compile(_ENUM + _VALUES)
+# Values that are listed in an unknown way take the rest of the type with them.
+_ENUM_IN_TYPE = re.compile(rf"{_ENUM}(?:{_VALUES}|\(.*)")
+
+# The kinds of text, by facet and field. "" is outside of any facet. The rest is free text, or a name where its
+# OpenLineage class exempts it from masking. Our own fixed words are labels, which no ordinary password garbles.
+_ASSERTION = dict.fromkeys(("name", "assertion", "type", "status", "severity", "contentType"), "label")
+_KINDS: dict[str, dict[str, str]] = {
+    "": {"namespace": "namespace", "name": "node_id"},
+    "schema": {"name": "column", "type": "type"},
+    "columnLineage": {"field": "column", "transformationType": "label", "type": "label", "subtype": "label"},
+    "dataQualityAssertions": {**_ASSERTION, "column": "column"},
+    "test": _ASSERTION,
+    "tags": {"key": "label", "value": "label", "source": "label", "field": "column"},
+    "ownership": {"name": "label"},
+    "dataSource": {"name": "namespace", "uri": "namespace"},
+    "externalQuery": {"externalQueryId": "name", "source": "namespace"},
+    "extractionError": {"task": "node_id", "errorMessage": "expression"},
+    "unresolvedColumns": {"names": "column"},
+    "sql": {"dialect": "name"},
+    "dbt_node": {"unique_id": "node_id", "alias": "name", "schema": "name", "database": "name"},
+    "dbt_summary": dict.fromkeys(("failed", "warned", "skipped"), "node_id"),
+    "dbt_exposures": {"unique_id": "name", "name": "name", "type": "label", "owners": "label"},
+}
+# The facets whose other texts are not free.
+_DEFAULT_KINDS = {
+    **dict.fromkeys(("dbt_node", "dbt_model", "dbt_result", "jobType", "processing_engine"), "label"),
+    **dict.fromkeys(("dbt_resource", "dbt_run", "dbt_summary"), "name"),
+}
+# The run above was named by another producer.
+_UNTOUCHED_FACETS = ("parent",)
+
+
+class Masker:
+    """It remembers each text's answer, so make it once the secrets are known. What it is given is never changed.
+
+    :param in_text: Takes every secret out of a text.
+    :param in_name: Takes those out of a name that were put there, and are not there by chance.
+    :param folder: The project's. Its path is where the files are, and holds no secret.
+    """
+
+    def __init__(self, in_text: Mask = str, in_name: Mask = str, folder: object = None) -> None:
+        self._text, self._name = cache(in_text), cache(in_name)
+        self._folder = f"{folder}/" if folder else ""
+        kinds: dict[str, Mask] = {
+            "label": self._label,
+            "namespace": self._namespace,
+            "path": self._path,
+            "node_id": self.node_id,
+            "column": self._column,
+            "type": self._type,
+            "expression": self._expression,
+        }
+        self._masks = {"text": self._text, "name": self._name} | {kind: cache(mask) for kind, mask in kinds.items()}
+        # For each dataset, the new names of its masked columns.
+        self._renamed: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
+
+    def apply(self, item: Item) -> Item:
+        """Mask an event, a dataset, a list of these, or free text."""
+        masked: Item = self._walk(item, "", "text", ("", ""))
+        return masked
+
+    def run(self, run: NodeRun) -> NodeRun:
+        return replace(
+            run,
+            name=self.node_id(run.name),
+            inputs=self.apply(run.inputs),
+            targets=self.apply(run.targets),
+            job_facets=self.facets(run.job_facets),
+            run_facets=self.facets(run.run_facets),
+            result_facets=self.facets(run.result_facets),
+        )
+
+    def facets(self, facets: Mapping[str, Any], dataset: tuple[str, str] = ("", "")) -> dict[str, Any]:
+        return {
+            name: facet if name in _UNTOUCHED_FACETS else self._walk(facet, name, "text", dataset)
+            for name, facet in facets.items()
+        }
+
+    def node_id(self, text: str) -> str:
+        """That of a generic test holds the test's arguments."""
+        return self._label(text) if text.startswith("test.") else self._name(text)
+
+    def _walk(self, item: Any, facet: str, kind: str, dataset: tuple[str, str]) -> Any:
+        if type(item) is str:
+            masked = self._masks[kind](item)
+            if masked == item:
+                return item
+            return self._distinct(dataset, item, masked) if kind == "column" else masked
+        if isinstance(item, list | tuple):
+            members = [self._walk(member, facet, kind, dataset) for member in item]
+            return item if all(map(is_, members, item)) else members
+        if isinstance(item, dict):
+            return _unless_same(self._mapping(item, facet, kind, dataset), item)
+        return self._object(item, facet, dataset)
+
+    def _mapping(self, item: dict[Any, Any], facet: str, kind: str, dataset: tuple[str, str]) -> dict[Any, Any]:
+        if kind == "by_column":
+            return {
+                self._walk(column, facet, "column", dataset): self._walk(value, facet, "text", dataset)
+                for column, value in item.items()
+            }
+        if facet == "columnLineage" and "field" in item:
+            dataset = item.get("namespace", ""), item.get("name", "")
+        return {
+            self._walk(key, facet, "label", dataset): self._field(value, facet, _kind(facet, key), dataset)
+            for key, value in item.items()
+        }
+
+    def _object(self, item: Any, facet: str, dataset: tuple[str, str]) -> Any:
+        fields, is_dataset = _fields(type(item), facet)  # type: ignore[arg-type]
+        if is_dataset:
+            dataset = item.namespace, item.name
+        result = item
+        for name, kind in fields:
+            value = getattr(item, name)
+            if value is not None and (masked := self._field(value, facet, kind, dataset)) is not value:
+                result = copy(item) if result is item else result
+                # Past the class's validators, which would parse each time and id again.
+                object.__setattr__(result, name, masked)
+        return result
+
+    def _field(self, value: Any, facet: str, kind: str, dataset: tuple[str, str]) -> Any:
+        if kind == "facets":
+            return _unless_same(self.facets(value, dataset), value)
+        if kind == "dataset_name":
+            kind = "path" if _FILE_STORES.match(dataset[0]) else "name"
+        return self._walk(value, facet, kind, dataset)
+
+    def _distinct(self, dataset: tuple[str, str], column: str, masked: str) -> str:
+        """Columns that differ only in a secret are numbered, in the order of the schema."""
+        renamed = self._renamed[dataset]
+        if column not in renamed:
+            renamed[column] = next(name for name in _numbered(masked) if name not in renamed.values())
+        return renamed[column]
+
+    def _label(self, text: str) -> str:
+        """Like a name, but only a secret that is one plain word can be there by chance."""
+        text = self._name(text)
+        if self._text(text) == text:
+            return text
+        words = [word for word in _WORD.findall(text) if len(word) <= LONGEST_WORD and self._text(word) != word]
+        parts = re.split(f"({'|'.join(sorted(words, key=len, reverse=True))})", text) if words else [text]
+        return "".join(part if place % 2 else self._text(part) for place, part in enumerate(parts))
+
+    def _path(self, path: str) -> str:
+        folder = self._folder if path.startswith(self._folder) else ""
+        return folder + self._label(path.removeprefix(folder))
+
+    def _namespace(self, namespace: str) -> str:
+        """Marquez refuses a star in one."""
+        scheme, mark, place = namespace.rpartition("://")
+        return scheme + mark + self._name(place).replace(MASK, namespace_part(MASK))
+
+    def _column(self, name: str) -> str:
+        return self._name(name) if _PLAIN_NAME.fullmatch(name) else self._expression(name)
+
+    def _expression(self, text: str) -> str:
+        return self._text(_ENUM_IN_SQL.sub(r"\1", text))
+
+    def _type(self, text: str) -> str:
+        """A struct's fields are named as columns are."""
+        bare = self._name(_ENUM_IN_TYPE.sub(r"\1", text))
+        return re.sub(r'"((?:[^"]|"")*+)"', lambda quoted: f'"{self._column(quoted[1])}"', bare)
+
+
+def _kind(facet: str, field: str, is_exempt: bool = False) -> str:
+    if facet == "columnLineage" and field in ("fields", "namespace", "name"):
+        return {"fields": "by_column", "namespace": "namespace", "name": "dataset_name"}[field]
+    if not facet and field in _FACET_HOLDERS:
+        return "facets"
+    return _KINDS.get(facet, {}).get(field) or _DEFAULT_KINDS.get(facet) or ("name" if is_exempt else "text")
+
+
+@cache
+def _fields(kind: type, facet: str) -> tuple[list[tuple[str, str]], bool]:
+    """A class's fields, each with its kind of text, and whether the class names a dataset."""
+    names = [name for name in (attrs.fields_dict(kind) if attrs.has(kind) else ()) if not name.startswith("_")]
+    exempt = [name for held in ("", "_base", "_additional") for name in getattr(kind, f"{held}_skip_redact", ())]
+    is_dataset = issubclass(kind, _DATASETS) or (facet == "columnLineage" and "field" in names)
+    return [
+        (name, "dataset_name" if is_dataset and name == "name" else _kind(facet, name, name in exempt))
+        for name in names
+    ], is_dataset
+
+
+def _unless_same(new: dict[Any, Any], old: Any) -> Any:
+    """What has not changed is not copied."""
+    return old if new.keys() == old.keys() and all(map(is_, new.values(), old.values())) else new
+
+
+def _numbered(name: str) -> Iterator[str]:
+    yield name
+    yield from (f"{name}_{number}" for number in count(2))
