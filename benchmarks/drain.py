@@ -5,6 +5,7 @@ python -m benchmarks.drain [--events 10000] [--latency-ms 20]
 
 import argparse
 import itertools
+import json
 import multiprocessing
 import tempfile
 import time
@@ -15,13 +16,14 @@ from multiprocessing.connection import Connection
 from openlineage.client import OpenLineageClient
 from openlineage.client.event_v2 import InputDataset, Job, OutputDataset, Run, RunEvent, RunState
 from openlineage.client.facet_v2 import column_lineage_dataset as lineage
+from openlineage.client.facet_v2 import data_quality_assertions_dataset as quality
 from openlineage.client.facet_v2 import parent_run, schema_dataset
 
 from airflow_dql_lineage.delivery import OutboxConfig, OutboxTransport, backlog
+from benchmarks.make_project import generate
 from tests.support.receiver import Receiver
 
 MODELS = 200
-COLUMNS = [f"column_{number}" for number in range(26)]
 WAREHOUSE = "postgres://warehouse:5432"
 
 
@@ -29,27 +31,39 @@ def event(state: RunState, run: Run, job: str, **datasets: list) -> RunEvent:
     return RunEvent(eventType=state, eventTime="2026-01-01T00:00:00Z", run=run, job=Job("bench", job), **datasets)
 
 
-def model_events(number: int, task: Run) -> Iterator[RunEvent]:
-    fields = [schema_dataset.SchemaDatasetFacetFields(column, "VARCHAR") for column in COLUMNS]
-    schema = {"schema": schema_dataset.SchemaDatasetFacet(fields)}
-    sources = [f"shop.staging.source_{number}_{side}" for side in ("left", "right")]
-    edges = {column: lineage.Fields([lineage.InputField(WAREHOUSE, s, column) for s in sources]) for column in COLUMNS}
-    parent = parent_run.ParentRunFacet(parent_run.Run(task.runId), parent_run.Job("bench", "dag.build"))
-    run = Run(str(uuid.uuid4()), {"parent": parent})
-    facets = {**schema, "columnLineage": lineage.ColumnLineageDatasetFacet(edges)}
-    inputs = [InputDataset(WAREHOUSE, source, facets=schema) for source in sources]
-    outputs = [OutputDataset(WAREHOUSE, f"shop.marts.model_{number}", facets=facets)]
-    for state in (RunState.START, RunState.COMPLETE):
-        yield event(state, run, f"dag.build.model_{number}", inputs=inputs, outputs=outputs)
+def schema(truth: dict, table: str) -> dict:
+    fields = [schema_dataset.SchemaDatasetFacetFields(column, "INTEGER") for column in truth["schemas"][table]]
+    return {"schema": schema_dataset.SchemaDatasetFacet(fields)}
+
+
+def table_events(truth: dict, table: str, task: Run) -> Iterator[RunEvent]:
+    """The run that builds a table and, if it has tests, their run."""
+    parent = {"parent": parent_run.ParentRunFacet(parent_run.Run(task.runId), parent_run.Job("bench", "dag.build"))}
+    edges = {
+        column: lineage.Fields([lineage.InputField(WAREHOUSE, *origin) for origin in origins])
+        for column, origins in truth["columns"][table].items()
+    }
+    run, job, facets = Run(str(uuid.uuid4()), parent), f"dag.build.{table}", schema(truth, table)
+    inputs = [InputDataset(WAREHOUSE, source, facets=schema(truth, source)) for source in truth["tables"][table]]
+    yield event(RunState.START, run, job, inputs=inputs, outputs=[OutputDataset(WAREHOUSE, table, facets=facets)])
+    built = OutputDataset(WAREHOUSE, table, facets=facets | {"columnLineage": lineage.ColumnLineageDatasetFacet(edges)})
+    yield event(RunState.COMPLETE, run, job, inputs=inputs, outputs=[built])
+    if tests := [quality.Assertion(name, True) for name, test in truth["tests"].items() if table in test["datasets"]]:
+        run = Run(str(uuid.uuid4()), parent)
+        results = {"dataQualityAssertions": quality.DataQualityAssertionsDatasetFacet(tests)}
+        yield event(RunState.START, run, f"{job}.test", inputs=[InputDataset(WAREHOUSE, table, facets=facets)])
+        tested = InputDataset(WAREHOUSE, table, facets=facets | results, inputFacets=results)
+        yield event(RunState.COMPLETE, run, f"{job}.test", inputs=[tested])
 
 
 def builds() -> Iterator[RunEvent]:
-    """One task that builds the same models again and again, so every job has older runs to wait for."""
+    """One task that builds the generated project again and again, so every job and table has older events."""
+    truth = json.loads(generate(MODELS, seed=0)["truth.json"])
     while True:
         task = Run(str(uuid.uuid4()))
         yield event(RunState.START, task, "dag.build")
-        for number in range(MODELS):
-            yield from model_events(number, task)
+        for table in truth["tables"]:
+            yield from table_events(truth, table, task)
         yield event(RunState.COMPLETE, task, "dag.build")
 
 
@@ -93,7 +107,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         outbox = OutboxTransport(OutboxConfig(dict(transport), folder))
         shipment = outbox.shipment()
-        timed("store in the outbox", count, lambda: ([shipment.add(each) for each in events], shipment.close()))
+        storing = timed(
+            "store in the outbox", count, lambda: ([shipment.add(each) for each in events], shipment.close())
+        )
         ours = timed("drain the outbox", count, lambda: backlog.replay(outbox))
         drained, size = received(pipe)
         client = OpenLineageClient(config={"transport": transport})
@@ -101,7 +117,10 @@ def main() -> None:
         sent, _ = received(pipe)
         if not drained == sent == count:
             raise SystemExit(f"Of {count} events, the outbox delivered {drained} and the client {sent}")
-    print(f"{count} events of {size / count / 1000:.1f} kB: the outbox is {theirs / ours:.1f} times as fast")
+    print(
+        f"{count} events of {size / count / 1000:.1f} kB: the drain is {theirs / ours:.1f} times as fast,"
+        f" and {theirs / (storing + ours):.1f} times with the storing"
+    )
 
 
 if __name__ == "__main__":

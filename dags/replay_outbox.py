@@ -1,5 +1,7 @@
 """Sends the lineage events that an outage left in the outbox, without waiting for the next dbt task.
 
+It fails while events still wait or any are set aside. `dql-lineage outbox status` shows which, and why.
+
 The task sees only the outbox of the worker that runs it. With several workers, point `[dql_lineage] outbox` at a shared
 volume or an object store.
 """

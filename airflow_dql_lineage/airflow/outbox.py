@@ -2,7 +2,7 @@
 
 A task waits in three places: the START hook, `execute()` and the end hook. They share one `delivery_timeout`. The START
 hook is a fork and can tell nobody what it spent, so it gets half, and `execute()` counts that half as gone if it finds
-the START still waiting. The end hook inherits what `execute()` left.
+the START still waiting. The end hook inherits what `execute()` left. They share the time behind a backlog likewise.
 """
 
 import logging
@@ -10,6 +10,7 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from typing import Any
 
 from airflow.providers.common.compat.sdk import Stats
@@ -29,7 +30,9 @@ from airflow_dql_lineage.delivery.shipment import Patience, Shipment
 log = logging.getLogger(__name__)
 
 _HOOK_SHARE = 0.6  # Of the listener's limit, which also covers building the event and storing it.
+_START_BEHIND_BACKLOG = 1.0  # Seconds. execute() works off the rest while dbt runs.
 _patience_by_run: dict[str, Patience] = {}
+_start_by_run: dict[str, datetime | None] = {}
 
 
 def protect_task_events() -> None:
@@ -43,8 +46,12 @@ def protect_task_events() -> None:
 
 
 @contextmanager
-def delivering(task_run_id: str) -> Iterator[OpenLineageClient]:
-    """Yield the listener's client. Its `emit` only stores, threads send, and leaving the block waits for them."""
+def delivering(task_run_id: str, started_at: datetime | None = None) -> Iterator[OpenLineageClient]:
+    """Yield the listener's client. Its `emit` only stores, threads send, and leaving the block waits for them.
+
+    The task's later events are given no time before `started_at`, even if the clock is set back.
+    """
+    _start_by_run[task_run_id] = started_at
     adapter = get_openlineage_listener().adapter
     inherited = adapter._client
     try:
@@ -85,11 +92,19 @@ def configured_outbox() -> OutboxTransport:
 
 
 def replay_outbox() -> None:
-    """Send the backlog from a task of its own, which fails if events are left."""
-    tally = backlog.replay(configured_outbox())
+    """Send the backlog from a task of its own, which fails if events still wait or any are set aside."""
+    outbox = configured_outbox()
+    tally = backlog.replay(outbox)
     _report(tally)
     if tally.backlog_waiting:
         raise OutboxError(f"{tally.backlog_waiting} lineage events still wait: {tally.reason or 'no answer'}")
+    queues = backlog.status(outbox.config.outbox, outbox.config.max_bytes)
+    if set_aside := sum(queue.set_aside for queue in queues):
+        reasons = "; ".join(sorted({reason for queue in queues for reason in queue.set_aside_reasons}))
+        raise OutboxError(
+            f"{set_aside} lineage events are set aside: {reasons}. "
+            "Send them with `dql-lineage outbox replay --set-aside`, or delete their files."
+        )
 
 
 def _outbox_around(transport: Transport) -> OutboxTransport:
@@ -106,6 +121,7 @@ def _finish(outbox: OutboxTransport, shipment: Shipment, task_run_id: str, limit
     try:
         if shipment.began_clear(patience):
             patience.left += half
+        patience.behind_backlog -= _START_BEHIND_BACKLOG
         shipment.wait_for_own(patience, limit)
     finally:
         tally = shipment.close()
@@ -121,6 +137,12 @@ def _report(tally: Tally) -> None:
     Stats.incr("dql_lineage.outbox.lost", tally.lost)
 
 
+def _keep_after_start(event: Any) -> None:
+    started_at = _start_by_run.get(event.run.runId)
+    if started_at and event.eventType != RunState.START and datetime.fromisoformat(event.eventTime) < started_at:
+        event.eventTime = started_at.isoformat()
+
+
 class _InExecute(Transport):
     kind = OutboxTransport.kind
 
@@ -128,6 +150,8 @@ class _InExecute(Transport):
         self._shipment = shipment
 
     def emit(self, event: Any) -> None:
+        if hasattr(event, "run"):
+            _keep_after_start(event)
         self._shipment.add(event)
 
 
@@ -150,6 +174,10 @@ class _InHook(Transport):
         patience = _patience_by_run.pop(event.run.runId, Patience.within(self.outbox.config.delivery_timeout / 2))
         # execute() tries a START again while dbt runs, which costs nothing.
         retry = event.eventType != RunState.START
+        if not retry:
+            patience.behind_backlog = _START_BEHIND_BACKLOG
+        _keep_after_start(event)
+        _start_by_run.pop(event.run.runId, None)
         tally = self.outbox.send(event, patience, limit * _HOOK_SHARE - spent, backlog=0, retry=retry)
         if not tally.delivered or tally.waiting:
             log.warning("The task's own lineage event: %s", tally)

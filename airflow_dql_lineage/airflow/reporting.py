@@ -55,6 +55,6 @@ def _start(
     include_sql = settings.include_sql() and policy.include_source_code
     reporter = Reporter(AirflowTask(operator, task_instance), runner, own_node, own, include_sql)
     stack.callback(reporter.log_report)
-    reporter.send_through(stack.enter_context(delivering(reporter.parent.run.run_id)))
+    reporter.send_through(stack.enter_context(delivering(reporter.parent.run.run_id, task_instance.start_date)))
     stack.callback(reporter.announce_own_node)
     return reporter

@@ -66,6 +66,8 @@ def demo(out: Path, url: str | None) -> None:
 
 def _prepare(out: Path, url: str | None) -> dict[str, str]:
     """Lay out the demo's folder, and return the environment for its Airflow."""
+    from airflow_dql_lineage.delivery.address import base_address
+
     home = out / "demo-airflow-home"
     package = Path(__file__).parents[1]
     # A wheel carries the examples. In a checkout they are beside the package.
@@ -82,7 +84,7 @@ def _prepare(out: Path, url: str | None) -> dict[str, str]:
         raise DemoError(f"Cannot write to {out}: {error}. Name another folder with --out.") from None
     transports = [{"type": "file", "log_file_path": str(out / "events.jsonl"), "append": True}]
     if url:
-        transports.append({"type": "http", "url": url.rstrip("/").removesuffix("/api/v1/lineage") + "/"})
+        transports.append({"type": "http", "url": base_address(url)})
     transport = {
         "type": "airflow_dql_lineage.OutboxTransport",
         "transport": {"type": "composite", "transports": transports},

@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 from airflow_dql_lineage.delivery.errors import OutboxError, describe
 from airflow_dql_lineage.delivery.folders import open_folder, without_credentials
 from airflow_dql_lineage.delivery.queue import FORMAT, MAX_BYTES, Queue
-from airflow_dql_lineage.delivery.sender import Tally
 from airflow_dql_lineage.delivery.shipment import Patience
+from airflow_dql_lineage.delivery.tally import Tally
 from airflow_dql_lineage.delivery.transport import OutboxTransport
 
 log = logging.getLogger(__name__)
@@ -39,6 +39,11 @@ def status(location: str, max_bytes: int = MAX_BYTES) -> list[QueueStatus]:
             log.warning("The outbox also holds format %s, which needs a later release.", ", ".join(later))
         found = [_status(Queue(location, name, max_bytes)) for name in _queue_names(location)]
     return [queue for queue in found if queue.waiting or queue.set_aside]
+
+
+def configured_names(transport: OutboxTransport) -> set[str]:
+    """The queues that this transport sends."""
+    return {name for route in transport.routes for name in (route.name, route.former_name) if name}
 
 
 def _queue_names(location: str) -> list[str]:
@@ -78,6 +83,7 @@ def replay(transport: OutboxTransport, timeout: float = REPLAY_TIMEOUT, *, set_a
     with _readable(transport.config.outbox):
         for route in transport.routes:
             queue = transport.queue(route.name)
+            queue.adopt_former()
             listing = queue.listing()  # Also turns an unreadable outbox into an error, not into "nothing waits".
             for entry in listing.aside if set_aside else ():
                 queue.take_back(entry)

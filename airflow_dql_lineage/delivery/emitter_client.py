@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from typing import Any
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import urlsplit
 
 import attrs
 import requests
@@ -13,13 +13,13 @@ from openlineage.client.transport.noop import NoopConfig
 from requests.adapters import HTTPAdapter
 from requests.utils import check_header_validity
 
+from airflow_dql_lineage.delivery.address import ENDPOINT, base_address, posting_url
 from airflow_dql_lineage.delivery.errors import Blame, DeliveryError, describe
 from airflow_dql_lineage.delivery.transport import OutboxTransport
 from airflow_dql_lineage.errors import DqlLineageError
 
 Auth = Callable[[], Mapping[str, str]]
 
-ENDPOINT = "api/v1/lineage"
 # These say where a request goes, or where it ends.
 _RESERVED_HEADERS = {"host", "forwarded", "x-forwarded-host", "content-length", "transfer-encoding"}
 
@@ -52,9 +52,15 @@ def _configured(client: OpenLineageClient) -> Mapping[str, Any] | None:
         return client.config.transport
     if not (url := os.environ.get("OPENLINEAGE_URL", "").strip()):
         return None
-    settings = _http_settings(url, "OPENLINEAGE_URL")
+    settings = settings_with_api_key(url, "OPENLINEAGE_URL")
     if endpoint := os.environ.get("OPENLINEAGE_ENDPOINT"):
         settings["endpoint"] = endpoint
+    return settings
+
+
+def settings_with_api_key(url: str, source: str) -> dict[str, Any]:
+    """The HTTP transport for an address, with OPENLINEAGE_API_KEY if that is set. `source` is for messages."""
+    settings = _http_settings(url, source)
     if api_key := os.environ.get("OPENLINEAGE_API_KEY"):
         settings["auth"] = {"type": "api_key", "apiKey": api_key}
     return settings
@@ -74,8 +80,7 @@ def _http_settings(url: str, source: str) -> dict[str, Any]:
         is_address = False
     if not is_address:
         raise EmitterError(f"{source} must be the receiver's address, as in http://127.0.0.1:5000.")
-    # DQL's emitter takes the whole endpoint, and the Python client its base.
-    return {"type": "http", "url": url.strip().rstrip("/").removesuffix(f"/{ENDPOINT}") + "/", "endpoint": ENDPOINT}
+    return {"type": "http", "url": base_address(url), "endpoint": ENDPOINT}
 
 
 def with_auth(transport: Transport, auth: Auth) -> Transport:
@@ -84,7 +89,7 @@ def with_auth(transport: Transport, auth: Auth) -> Transport:
     if type(transport) is not HttpTransport:
         raise EmitterError("auth needs a single HTTP destination. Other transports have credentials of their own.")
     # The adapter serves the URLs that begin with the transport's, so that must be spelled as requests spells it.
-    endpoint = requests.Request("POST", urljoin(transport.url, transport.endpoint)).prepare().url
+    endpoint = requests.Request("POST", posting_url(transport.url, transport.endpoint)).prepare().url
     return HttpTransport(attrs.evolve(transport.config, url=str(endpoint), endpoint="", adapter=_FreshHeaders(auth)))
 
 

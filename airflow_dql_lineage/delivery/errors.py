@@ -25,6 +25,13 @@ class DeliveryError(DqlLineageError):
         self.retry_after = retry_after
 
 
+class TooLargeError(DeliveryError):
+    """The receiver refused an event for its size."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason, Blame.EVENT)
+
+
 def describe(error: BaseException) -> str:
     """Name an error without its text, in which libraries quote URLs, headers and tokens."""
     if isinstance(error, DqlLineageError):

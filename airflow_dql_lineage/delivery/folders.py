@@ -6,9 +6,10 @@ import re
 import secrets
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import AbstractContextManager, contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
@@ -20,6 +21,7 @@ STORE_TIMEOUT = 4.0  # Leaves a listener hook time to send the event that could 
 LISTING_TIMEOUT = 120.0
 STORE_REST = 60.0
 ABANDONED_AFTER = 3600.0
+CLOCK_SKEW = 300.0  # A claim that expires later than this explains was made before the clock was set back.
 
 
 class ClaimedError(Exception):
@@ -29,14 +31,15 @@ class ClaimedError(Exception):
 class Folder(Protocol):
     """A name may be a relative path. A missing file raises FileNotFoundError, except in `remove`."""
 
-    def names(self) -> list[str]: ...
+    def names(self, *, quickly: bool = False) -> list[str]:
+        """With `quickly`, an object store gets only a moment to answer."""
 
     def read(self, name: str) -> bytes: ...
 
     def write(self, name: str, data: bytes) -> None:
         """Readers see the whole file or none of it."""
 
-    def sync(self, names: list[str]) -> None:
+    def sync(self, names: Iterable[str]) -> None:
         """Make these files outlast a power cut."""
 
     def move(self, name: str, new_name: str) -> None: ...
@@ -62,7 +65,7 @@ class LocalFolder:
     def __init__(self, path: Path) -> None:
         self._path = path
 
-    def names(self) -> list[str]:
+    def names(self, *, quickly: bool = False) -> list[str]:
         try:
             names = os.listdir(self._path)  # noqa: PTH208 - a Path for each of 100,000 names is slow
         except FileNotFoundError:
@@ -86,8 +89,8 @@ class LocalFolder:
                 draft.unlink()
             raise
 
-    def sync(self, names: list[str]) -> None:
-        for name in [*names, "."]:
+    def sync(self, names: Iterable[str]) -> None:
+        for name in chain(names, ["."]):
             with suppress(FileNotFoundError):
                 descriptor = os.open(self._path / name, os.O_RDONLY)
                 try:
@@ -147,8 +150,8 @@ class RemoteFolder:
         self._silent_until = 0.0
         self._running: dict[str, Future[Any]] = {}  # By name, also those that we gave up waiting for.
 
-    def names(self) -> list[str]:
-        return self._call(_names, "", LISTING_TIMEOUT)
+    def names(self, *, quickly: bool = False) -> list[str]:
+        return self._call(_names, "", STORE_TIMEOUT / 4 if quickly else LISTING_TIMEOUT)
 
     def read(self, name: str) -> bytes:
         return self._call(lambda fs, path: bytes(fs.cat_file(path)), name)
@@ -156,7 +159,7 @@ class RemoteFolder:
     def write(self, name: str, data: bytes) -> None:
         self._call(lambda fs, path: fs.pipe_file(path, data), name)
 
-    def sync(self, names: list[str]) -> None:
+    def sync(self, names: Iterable[str]) -> None:
         """An object is durable once it is written."""
 
     def move(self, name: str, new_name: str) -> None:
@@ -183,7 +186,7 @@ class RemoteFolder:
             self.write(f"{claims}/{mine}", b"")
             for other in set(self._call(_names, claims)) - {mine}:
                 expiry = other.partition("-")[0]
-                if expiry.isdigit() and int(expiry) > time.time():
+                if expiry.isdigit() and 0 < int(expiry) - time.time() < seconds + CLOCK_SKEW:
                     raise ClaimedError
                 self.remove(f"{claims}/{other}")
             yield self.read(name)
@@ -198,11 +201,12 @@ class RemoteFolder:
             path = f"{root}/{name}".rstrip("/")
             self._running[name] = outcome
             threading.Thread(target=self._run, args=(name, outcome, lambda: operation(fs, path)), daemon=True).start()
-            deadline = time.monotonic() + (timeout or STORE_TIMEOUT)
+            timeout = timeout or STORE_TIMEOUT
+            deadline = time.monotonic() + timeout
             while self._silent_until <= time.monotonic() < deadline:
                 if wait([outcome], timeout=0.1).done:
                     return outcome.result()
-            if time.monotonic() >= deadline:
+            if time.monotonic() >= deadline and timeout >= STORE_TIMEOUT:
                 self._silent_until = time.monotonic() + STORE_REST
         raise OutboxError("the store does not answer")
 

@@ -2,17 +2,18 @@
 
 import gzip
 import os
+import time
 from contextlib import suppress
+from email.utils import parsedate_to_datetime
 from http.client import responses
 from typing import Any
 from urllib.parse import urljoin, urlsplit
 
 import requests
 from openlineage.client.transport.http import HttpTransport
-from urllib3.exceptions import InvalidHeader
-from urllib3.util import Retry
 
-from airflow_dql_lineage.delivery.errors import Blame, DeliveryError, describe
+from airflow_dql_lineage.delivery.address import is_whole_endpoint, posting_url
+from airflow_dql_lineage.delivery.errors import Blame, DeliveryError, TooLargeError, describe
 
 # These speak of the address, the credentials or the load, and would meet any other event too.
 _ABOUT_THE_RECEIVER = {401, 404, 405, 407, 429, 503}
@@ -26,15 +27,15 @@ class HttpDestination:
 
     def __init__(self, transport: HttpTransport) -> None:
         self._transport = transport
-        self._url = urljoin(transport.url, transport.endpoint)
-        parts = urlsplit(self._url)
-        host = parts.netloc.rpartition("@")[2].lower()
-        self.label = f"{parts.scheme}-{host}"
-        self.identity = f"{parts.scheme}://{host}{parts.path}"
+        self._url = posting_url(transport.url, transport.endpoint)
+        self.identity = _identity(self._url)
+        self.label = "-".join(urlsplit(self.identity)[:2])
+        # An outbox may hold events for a whole endpoint under the client's reading of it, which no receiver answers.
+        misread = is_whole_endpoint(transport.url)
+        self.former_identity = _identity(urljoin(transport.url, transport.endpoint)) if misread else self.identity
         self.longest_send = 20 + 2 * float(transport.timeout or 0)
         self._idle: dict[int, list[requests.Session]] = {}  # By process: a fork must not use its parent's sockets.
         self._options: dict[str, Any] = {}
-        self._last_request: tuple[dict[str, str], requests.PreparedRequest] | None = None
 
     def send(self, body: bytes) -> None:
         idle = self._idle.setdefault(os.getpid(), [])
@@ -72,7 +73,7 @@ class HttpDestination:
         headers = {"Content-Type": "application/json", **self._authorization(), **config.custom_headers}
         if config.compression:
             body, headers["Content-Encoding"] = gzip.compress(body, compresslevel=3), "gzip"
-        request = self._request(session, headers, body)
+        request = session.prepare_request(requests.Request("POST", self._url, headers=headers, data=body))
         response = session.send(request, **self._options)
         # Like the client, never show a client certificate to another address.
         for _ in range(0 if self._transport.cert else _MAX_REDIRECTS):
@@ -82,23 +83,17 @@ class HttpDestination:
             response.history = [previous]
         return response
 
-    def _request(self, session: requests.Session, headers: dict[str, str], body: bytes) -> requests.PreparedRequest:
-        """Preparing is a third of a request's cost, so the last one is copied unless something may have changed."""
-        plain = not session.cookies and not self._transport.config.session
-        if plain and (last := self._last_request) and last[0] == headers:
-            request = last[1].copy()
-            request.body, request.headers["Content-Length"] = body, str(len(body))
-            return request
-        request = session.prepare_request(requests.Request("POST", self._url, headers=headers, data=body))
-        self._last_request = (headers, request) if plain else None
-        return request
-
     def _authorization(self) -> dict[str, str]:
         try:
             bearer = self._transport.config.auth.get_bearer()
         except Exception as error:  # noqa: BLE001 - the token provider may be the user's own
             raise DeliveryError(f"no token could be fetched ({describe(error)})", Blame.RECEIVER) from None
         return {"Authorization": bearer} if bearer else {}
+
+
+def _identity(url: str) -> str:
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2].lower()}{parts.path}"
 
 
 def check(response: requests.Response) -> None:
@@ -111,12 +106,19 @@ def check(response: requests.Response) -> None:
     if status < 300:
         return
     reason = f"HTTP {status} {responses.get(status, '')}".strip()
+    if status == 413:
+        raise TooLargeError(reason)
     if status in _ABOUT_THE_RECEIVER:
         raise DeliveryError(reason, Blame.RECEIVER, _retry_after(response))
     raise DeliveryError(reason, Blame.UNKNOWN if status >= 500 or status in _MAYBE_ABOUT_THE_EVENT else Blame.EVENT)
 
 
 def _retry_after(response: requests.Response) -> float:
-    with suppress(InvalidHeader, ValueError, OverflowError):
-        return Retry().parse_retry_after(response.headers.get("Retry-After", "0"))
+    """The seconds that the receiver asks for. A date counts from the receiver's clock, since ours may be wrong."""
+    wish, sent = response.headers.get("Retry-After", "0").strip(), response.headers.get("Date")
+    with suppress(ValueError, OverflowError):
+        if wish.isdigit():
+            return float(wish)
+        now = parsedate_to_datetime(sent).timestamp() if sent else time.time()
+        return max(0.0, parsedate_to_datetime(wish).timestamp() - now)
     return 0.0

@@ -1,32 +1,49 @@
-"""Which events may go next. Pure: no files, threads or clocks."""
+"""Which events may go next. Pure: no files, threads or clocks.
+
+An event follows two kinds of earlier events.
+
+By run: the previous event of its job, and the events of its parent's run and of its children. Marquez makes up a parent
+that it does not know yet, as running, and that can overwrite the parent's end.
+
+By dataset: a read follows the last write, and a write follows the last write and the reads since. Marquez hangs what an
+event says of an input on the version that is current when the event arrives. If there is none it makes one, and two
+readers at once would make two. So the first read, and the first after each write, counts as a write.
+"""
 
 import heapq
 import random
-from collections import defaultdict
-from collections.abc import Collection
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
-from airflow_dql_lineage.delivery.entry import NO_KEY, Entry
+from airflow_dql_lineage.delivery.entry import ANY_DATASET, NO_KEY, Entry
 
 _URGENT, _BACKLOG = 0, 1
 
 
+class _Use(NamedTuple):
+    entry: Entry
+    shares: frozenset[str]  # Datasets that other events may name at the same time.
+    holds: frozenset[str]  # Those that it must have to itself.
+
+
 class Plan:
-    """An event follows the previous event of its job, and the earlier events of its parent's run and of its children.
+    """Of `entries`, it holds `own`, `backlog` and whatever must go before them.
 
-    Marquez makes up a parent that it does not know yet, as running, and that can overwrite the parent's end.
-
-    Of `entries`, it holds `own`, `backlog` and whatever must go before them. Our own events, and those that they
-    follow, are urgent and go first.
+    Our own events, and those that they follow, are urgent and go first.
     """
 
     def __init__(self, entries: list[Entry], own: Collection[Entry], backlog: Collection[Entry]) -> None:
-        entries = sorted(entries)
-        urgent = _with_all_before(entries, own)
-        planned = _with_all_before(entries, {*own, *backlog}) if backlog else urgent
-        self._rank = dict.fromkeys(planned, _BACKLOG) | dict.fromkeys(urgent, _URGENT)
+        uses = list(_uses(sorted(entries)))
+        urgent = _with_all_before(uses, own)
+        planned = _with_all_before(uses, {*own, *backlog}) if backlog else urgent
+        self._rank = {use.entry: _BACKLOG for use in planned} | {use.entry: _URGENT for use in urgent}
+        self.ahead_of_own = {use.entry for use in urgent if use.entry not in own}
+        self._by_run = dict(_earlier_by_run([use.entry for use in planned]))
         self._blockers: dict[Entry, int] = {}
         self._followers: dict[Entry, list[Entry]] = defaultdict(list)
-        for entry, earlier in _with_predecessors(planned):
+        for entry, by_dataset in _earlier_by_dataset(planned):
+            earlier = by_dataset | self._by_run[entry]
             self._blockers[entry] = len(earlier)
             for other in earlier:
                 self._followers[other].append(entry)
@@ -50,43 +67,86 @@ class Plan:
                 return entry
         return None
 
+    def out_of_turn(self, failures: Counter[Entry], busy: Collection[Entry]) -> Entry | None:
+        """An event that waits only because of its datasets: the oldest of those that have failed least."""
+        held_back = (
+            entry
+            for entry in self._rank
+            if self._blockers[entry] and entry not in busy and self._rank.keys().isdisjoint(self._by_run[entry])
+        )
+        return min(held_back, key=lambda entry: (failures[entry], entry), default=None)
+
     def offer(self, entry: Entry) -> None:
         if entry in self._rank and not self._blockers[entry]:
             heapq.heappush(self._ready, (self._rank[entry], entry))
 
     def finish(self, entry: Entry) -> None:
+        """Let its followers go. If it went out of turn, they still wait until its turn has come."""
         self._rank.pop(entry, None)
-        for follower in self._followers.pop(entry, ()):
-            self._blockers[follower] -= 1
-            self.offer(follower)
+        self.ahead_of_own.discard(entry)
+        over = [] if self._blockers.get(entry) else [entry]
+        while over:
+            for follower in self._followers.pop(over.pop(), ()):
+                self._blockers[follower] -= 1
+                self.offer(follower)
+                if follower not in self._rank and not self._blockers[follower]:
+                    over.append(follower)
 
 
-def _with_all_before(entries: list[Entry], wanted: Collection[Entry]) -> list[Entry]:
-    """One light pass, which is all that the rest of a large backlog costs."""
+def _uses(entries: list[Entry]) -> Iterator[_Use]:
+    read_since_write: set[str] = set()
+    for entry in entries:
+        holds = entry.writes | (entry.reads - read_since_write)
+        if ANY_DATASET in holds:
+            read_since_write.clear()
+        read_since_write |= entry.reads
+        read_since_write -= entry.writes
+        yield _Use(entry, (entry.reads | {ANY_DATASET}) - holds if holds or entry.reads else holds, holds)
+
+
+def _with_all_before(uses: list[_Use], wanted: Collection[Entry]) -> list[_Use]:
+    """One light pass, so that the rest of a large backlog costs little."""
     jobs: set[str] = set()
     runs: set[str] = set()
     parents: set[str] = set()
+    named: set[str] = set()
+    held: set[str] = set()
     found = []
-    for entry in reversed(entries):
-        if entry.job in jobs or entry.run in runs or entry.run in parents or entry.parent in runs or entry in wanted:
-            found.append(entry)
+    for use in reversed(uses):
+        entry = use.entry
+        by_run = entry.job in jobs or entry.run in runs or entry.run in parents or entry.parent in runs
+        if by_run or not named.isdisjoint(use.holds) or not held.isdisjoint(use.shares) or entry in wanted:
+            found.append(use)
             jobs.add(entry.job)
             runs |= {entry.run} - {NO_KEY}
             parents |= {entry.parent} - {NO_KEY}
+            named |= use.shares | use.holds
+            held |= use.holds
     return found[::-1]
 
 
-def _with_predecessors(entries: list[Entry]) -> list[tuple[Entry, set[Entry]]]:
+def _earlier_by_run(entries: list[Entry]) -> Iterator[tuple[Entry, set[Entry]]]:
     last_of_job: dict[str, Entry] = {}
     last_of_run: dict[str, Entry] = {}
     children: dict[str, list[Entry]] = defaultdict(list)  # Since the last event of their parent's run.
-    pairs = []
     for entry in entries:
         earlier = (last_of_job.get(entry.job), last_of_run.get(entry.run), last_of_run.get(entry.parent))
-        pairs.append((entry, {*filter(None, earlier), *children.pop(entry.run, ())}))
+        yield entry, {*filter(None, earlier), *children.pop(entry.run, ())}
         if entry.parent != NO_KEY:
             children[entry.parent].append(entry)
         last_of_job[entry.job] = entry
         if entry.run != NO_KEY:
             last_of_run[entry.run] = entry
-    return pairs
+
+
+def _earlier_by_dataset(uses: list[_Use]) -> Iterator[tuple[Entry, set[Entry]]]:
+    last_holder: dict[str, Entry] = {}
+    sharers: dict[str, list[Entry]] = defaultdict(list)  # Since the last holder.
+    for entry, shares, holds in uses:
+        earlier = {last_holder[dataset] for dataset in shares | holds if dataset in last_holder}
+        for dataset in holds:
+            earlier.update(sharers.pop(dataset, ()))
+            last_holder[dataset] = entry
+        for dataset in shares:
+            sharers[dataset].append(entry)
+        yield entry, earlier

@@ -1,6 +1,8 @@
 """The events that wait for one destination, as files. This module and entry.py are the stored format."""
 
 import json
+import threading
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict, dataclass, field
 
@@ -33,31 +35,61 @@ class Listing:
 
 
 class Queue:
-    def __init__(self, location: str, name: str, max_bytes: int = MAX_BYTES) -> None:
+    def __init__(self, location: str, name: str, max_bytes: int = MAX_BYTES, former_name: str | None = None) -> None:
         self.name = name
-        self._location = location
+        self._location, self._former_name = location, former_name
         self._folder = open_folder(location, FORMAT, name)
         self._max_bytes = max_bytes
+        self._lock = threading.Lock()
+        self._has_looked = False
         self._bytes: int | None = None
+        self._newest = 0
+        self._aside: list[Entry] = []
         self._parsed: dict[str, dict[str, Entry | None]] = {}  # The last listing, which the next mostly repeats.
+
+    def place(self, entry: Entry) -> Entry:
+        """Stamp a new entry so that it follows all that wait, even if the clock was set back since they were stored."""
+        if not self._has_looked:
+            self._has_looked = True
+            with suppress(Exception):  # Storing comes first, and reports a fault of the store.
+                self.listing(quickly=True)
+        with self._lock:
+            self._newest = max(entry.stamp, self._newest + 1)
+            return entry.with_stamp(self._newest)
+
+    def make_room(self) -> bool:
+        """If the queue is full, delete the oldest events that were set aside. Says whether it deleted any."""
+        deleted = False
+        while True:
+            with self._lock:
+                if not self._aside or (self._bytes or 0) < self._max_bytes:
+                    return deleted
+                oldest, *self._aside = self._aside
+            self._folder.remove(oldest.name + _ASIDE)
+            self._folder.remove(oldest.name + _REASON)
+            self._count(-oldest.size)
+            deleted = True
 
     def put(self, entry: Entry, body: bytes) -> None:
         if self._bytes is None:
-            # A marker spares a short-lived writer the listing of a long queue.
+            # The queue was too long to list in time, so a marker tells.
             self._bytes = self._max_bytes if self._read(_FULL) is not None else 0
         if self._bytes >= self._max_bytes:
             raise OutboxError(f"it has reached its size limit of {self._max_bytes:,} bytes")
         self._folder.write(entry.name + _WAITING, body)
-        self._bytes += entry.size
+        self._count(entry.size)
 
-    def sync(self, entries: list[Entry]) -> None:
-        self._folder.sync([entry.name + _WAITING for entry in entries])
+    def sync(self, entries: Iterable[Entry]) -> None:
+        self._folder.sync(entry.name + _WAITING for entry in entries)
 
-    def listing(self) -> Listing:
-        names = self._folder.names()
+    def listing(self, *, quickly: bool = False) -> Listing:
+        names = self._folder.names(quickly=quickly)
         found = Listing(self._entries(names, _WAITING), self._entries(names, _ASIDE), _TROUBLE in names)
-        self._bytes = sum(entry.size for entry in found.waiting + found.aside)
-        full = self._bytes >= self._max_bytes
+        size = sum(entry.size for entry in found.waiting + found.aside)
+        with self._lock:
+            self._has_looked, self._bytes, self._aside = True, size, found.aside
+            self._newest = max(self._newest, found.waiting[-1].stamp if found.waiting else 0)
+        full = size >= self._max_bytes
         if full != (_FULL in names):
             with suppress(OSError):  # A queue that cannot be written to must still be read.
                 self._write_or_remove(_FULL, b"" if full else None)
@@ -68,10 +100,13 @@ class Queue:
 
     def remove(self, entry: Entry) -> None:
         self._folder.remove(entry.name + _WAITING)
+        self._count(-entry.size)
 
     def set_aside(self, entry: Entry, reason: str) -> None:
         self._folder.move(entry.name + _WAITING, entry.name + _ASIDE)
         self._folder.write(entry.name + _REASON, reason.encode())
+        with self._lock:
+            self._aside = [*self._aside, entry]
 
     def reason(self, entry: Entry) -> str | None:
         """Why an entry was set aside, if it was."""
@@ -90,6 +125,13 @@ class Queue:
                 with suppress(FileNotFoundError):
                     root.move(f"{self.name}/{name}", f"{other.name}/{name}")
 
+    def adopt_former(self) -> None:
+        """Take over the events that wait for the same destination under its former name."""
+        if self._former_name:
+            former = Queue(self._location, self._former_name)
+            former.hand_over(self)
+            former.note(None)
+
     def trouble(self) -> Trouble:
         try:
             noted = json.loads(self._read(_TROUBLE) or b"")
@@ -100,6 +142,12 @@ class Queue:
 
     def note(self, trouble: Trouble | None) -> None:
         self._write_or_remove(_TROUBLE, json.dumps(asdict(trouble)).encode() if trouble else None)
+
+    def _count(self, change: int) -> None:
+        """Keep the size up to date between listings."""
+        with self._lock:
+            if self._bytes is not None:
+                self._bytes += change
 
     def _write_or_remove(self, name: str, data: bytes | None) -> None:
         if data is None:

@@ -14,12 +14,15 @@ from typing import Any, Self
 import attrs
 from openlineage.client.transport import Config, Transport, get_default_factory
 
+from airflow_dql_lineage.delivery.alerts import OnError
 from airflow_dql_lineage.delivery.entry import key
 from airflow_dql_lineage.delivery.errors import OutboxError
 from airflow_dql_lineage.delivery.queue import MAX_BYTES, Queue
 from airflow_dql_lineage.delivery.routes import routes_of
-from airflow_dql_lineage.delivery.sender import OnError, Sender, Tally
+from airflow_dql_lineage.delivery.sender import Sender
 from airflow_dql_lineage.delivery.shipment import Patience, Shipment
+from airflow_dql_lineage.delivery.tally import Tally
+from airflow_dql_lineage.delivery.workload import Workload
 
 log = logging.getLogger(__name__)
 
@@ -88,8 +91,9 @@ class OutboxTransport(Transport):
     def emit(self, event: Any) -> None:
         """Store an event and send it before returning, as the caller may be about to exit.
 
-        A run's START and end often come from two processes, so one call waits in vain for half of the timeout at most.
-        Once all of it is spent, calls only store, and a background thread sends until it has caught up.
+        While the receiver takes nothing, one call waits for half of the timeout at most, since a run's START and end
+        often come from two processes. Once a process has spent the whole timeout, calls only store, and a background
+        thread sends until it has caught up.
         """
         if batch := self._batches.get((os.getpid(), threading.get_ident())):
             batch.add(event)
@@ -103,11 +107,15 @@ class OutboxTransport(Transport):
         if background:
             background.add(event)
             return
-        whole = Patience.within(self.config.delivery_timeout).left
-        share = Patience(before := min(self._patience.left, whole / 2))
+        whole, patience = Patience.within(self.config.delivery_timeout), self._patience
+        share = Patience(before := min(patience.left, whole.left / 2), patience.behind_backlog)
         tally = self.send(event, share, LONGEST_EMIT)
-        stuck = tally.waiting or tally.lost
-        self._patience.left = self._patience.left - (before - share.left) if stuck else whole
+        if not (tally.waiting or tally.lost):
+            self._patience = whole
+        elif share.behind_backlog > 0:
+            self._patience = Patience(patience.left - (before - share.left), share.behind_backlog)
+        else:
+            self._patience = Patience(0)
         if tally.waiting:
             log.warning("A lineage event waits in the outbox: %s", tally.reason or "the receiver has not taken it yet")
 
@@ -146,18 +154,17 @@ class OutboxTransport(Transport):
 
     def shipment(self, *, backlog: int = BACKLOG_SHARE, run_id: str | None = None) -> Shipment:
         run = key(run_id) if run_id else None
+        on_error = self.config.on_error
         return Shipment(
             [
-                (
-                    route,
-                    Sender(self.queue(route.name), route.destination, self.config.on_error, backlog=backlog, run=run),
-                )
+                (route, Sender(self.queue(route.name), route.destination, on_error, Workload(backlog, run)))
                 for route in self.routes
             ]
         )
 
     def queue(self, name: str) -> Queue:
-        return Queue(self.config.outbox, name, self.config.max_bytes)
+        former_name = next((route.former_name for route in self.routes if route.name == name), None)
+        return Queue(self.config.outbox, name, self.config.max_bytes, former_name)
 
     def close(self, timeout: float = -1) -> bool:
         """Even without a `timeout` it does not wait for a dead receiver: what is left is safe in the outbox."""

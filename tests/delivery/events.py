@@ -1,10 +1,13 @@
 """Events shaped like a dbt task's, and the check of their order."""
 
+import itertools
+import random
 import time
 import uuid
 
-from openlineage.client.event_v2 import Job, Run, RunEvent, RunState
-from openlineage.client.facet_v2 import parent_run
+from openlineage.client.event_v2 import InputDataset, Job, OutputDataset, Run, RunEvent, RunState
+from openlineage.client.facet_v2 import data_quality_assertions_dataset as quality
+from openlineage.client.facet_v2 import parent_run, schema_dataset
 
 from airflow_dql_lineage.delivery import OutboxConfig, OutboxTransport
 
@@ -31,6 +34,43 @@ def build(task="task", nodes=5, number=0):
     """The events of one run of a task, in the order in which it emits them."""
     children = [event(f"{task}.n{n}", state, number, task) for n in range(nodes) for state in ("START", "COMPLETE")]
     return [event(task, "START", number), *children, event(task, "COMPLETE", number)]
+
+
+def project_build(number=0, models=12, space="test", task="task"):
+    """A task's events for a project in which models read two sources and each other, and all tables are tested."""
+    dice = random.Random(models)
+    schema = {"schema": schema_dataset.SchemaDatasetFacet([schema_dataset.SchemaDatasetFacetFields("id", "INT")])}
+    task_run = str(uuid.uuid5(uuid.NAMESPACE_URL, f"{space}/{task}/{number}"))
+    parent = {"parent": parent_run.ParentRunFacet(parent_run.Run(task_run), parent_run.Job(space, task))}
+    events = []
+
+    def add(state, job, **datasets):
+        run = Run(task_run) if job == task else Run(run_id(f"{space}/{job}", number), parent)
+        time = f"2026-01-01T00:{number:02d}:00.{len(events):06d}+00:00"
+        events.append(RunEvent(eventType=RunState(state), eventTime=time, run=run, job=Job(space, job), **datasets))
+
+    def test(table):
+        results = {
+            "dataQualityAssertions": quality.DataQualityAssertionsDatasetFacet(
+                [quality.Assertion(f"build {number}", True)]
+            )
+        }
+        add("START", f"{task}.{table}.test", inputs=[InputDataset(space, table, facets=schema)])
+        tested = InputDataset(space, table, facets=schema | results, inputFacets=results)
+        add("COMPLETE", f"{task}.{table}.test", inputs=[tested])
+
+    add("START", task)
+    tables = ["source0", "source1"]
+    for model in range(models):
+        inputs = [InputDataset(space, table, facets=schema) for table in dice.sample(tables, 2)]
+        tables.append(f"model{model}")
+        for state in ("START", "COMPLETE"):
+            add(state, f"{task}.model{model}", inputs=inputs, outputs=[OutputDataset(space, tables[-1], facets=schema)])
+        test(tables[-1])
+    test("source0")
+    test("source1")
+    add("COMPLETE", task)
+    return events
 
 
 def transport(wrapped, outbox, timeout=2.0, **more):
@@ -70,6 +110,18 @@ def assert_all_in_order(received, emitted, repeats=False):
             assert parent["run"]["runId"] in seen_runs, f"{job} came before its parent"
         latest[job] = place[step]
         seen_runs.add(step[0])
+
+
+def assert_in_dataset_order(received, emitted):
+    """No event overtook one that writes a dataset which it names, and no write overtook a read."""
+    arrival = {(each["run"]["runId"], each["eventType"]): index for index, each in enumerate(received)}
+    uses = [
+        (arrival[each.run.runId, each.eventType.value], {d.name for d in each.inputs}, {d.name for d in each.outputs})
+        for each in emitted
+    ]
+    for (first, read, written), (second, later_read, later_written) in itertools.combinations(uses, 2):
+        shared = written & (later_read | later_written) or read & later_written
+        assert first < second or not shared, f"{steps([received[second]])} overtook an event of {shared}"
 
 
 def eventually(condition, seconds=20):

@@ -5,10 +5,24 @@ import threading
 import time
 
 import pytest
+from openlineage.client.event_v2 import OutputDataset
+from openlineage.client.facet_v2 import column_lineage_dataset as lineage
+from openlineage.client.facet_v2 import extraction_error_run
 
-from airflow_dql_lineage.delivery import DeliveryError, backlog
+from airflow_dql_lineage.delivery import DeliveryError, backlog, pace, shipment
 from airflow_dql_lineage.delivery.shipment import Patience
-from tests.delivery.events import assert_all_in_order, build, event, eventually, send, steps, store, transport
+from tests.delivery.events import (
+    assert_all_in_order,
+    assert_in_dataset_order,
+    build,
+    event,
+    eventually,
+    project_build,
+    send,
+    steps,
+    store,
+    transport,
+)
 from tests.support.receiver import HANG, LOGIN, RESET, failing
 
 
@@ -129,6 +143,83 @@ def test_an_event_that_keeps_failing_while_others_pass_is_set_aside(receiver, ou
     [status] = backlog.status(str(outbox))
     assert (status.waiting, status.set_aside) == (0, 1)
     assert "while other events passed" in next(iter(status.set_aside_reasons))
+
+
+@pytest.mark.parametrize("failures", [0, 0.2])
+def test_an_event_goes_after_those_that_write_its_datasets(receiver, outbox, failures):
+    receiver.latency, receiver.fault = 0.005, failing(500, rate=failures)
+    events = project_build(0) + project_build(1, task="other")
+    send(transport(receiver.transport, outbox, timeout=20), events)
+    assert_all_in_order(receiver.events, events)
+    assert_in_dataset_order(receiver.events, events)
+
+
+def test_a_bad_event_that_all_others_follow_by_dataset_is_set_aside_in_the_end(receiver, outbox):
+    receiver.fault = lambda sent: 500 if steps([sent]) == [("task.model0", "COMPLETE")] else None
+    sender, events = transport(receiver.transport, outbox), project_build()
+    for each in events[5:-5]:
+        each.inputs = [*each.inputs, events[3].inputs[0]]  # The table of model0.
+    store(sender, events[1:-5])
+    tally = backlog.replay(sender)
+    assert (tally.backlog_set_aside, tally.backlog_waiting) == (1, 0)
+
+
+def test_an_outage_in_which_events_are_tried_out_of_turn_keeps_the_order(receiver, outbox, monkeypatch):
+    monkeypatch.setattr(pace, "STUCK_AFTER", 0.05)
+    tried = set()
+    receiver.fault = lambda sent: tried.add(sent["job"]["name"]) or 500
+    sender, events = transport(receiver.transport, outbox), project_build()[1:-1]
+    store(sender, events)
+    assert backlog.replay(sender, timeout=1).backlog_waiting == len(events)
+    assert len(tried) > 1
+    receiver.fault = None
+    backlog.replay(sender)
+    assert_in_dataset_order(receiver.events, events)
+
+
+def wide_build():
+    events = project_build(models=1)
+    sources = lineage.Fields([lineage.InputField("test", "source0", "id")])
+    columns = lineage.ColumnLineageDatasetFacet({f"column{n}": sources for n in range(500)})
+    events[2].outputs = [
+        OutputDataset("test", "model0", facets=events[2].outputs[0].facets | {"columnLineage": columns})
+    ]
+    earlier = extraction_error_run.ExtractionErrorRunFacet(1, 1, [extraction_error_run.Error("a macro")])
+    events[2].run.facets = {**events[2].run.facets, "extractionError": earlier}
+    return events
+
+
+def test_an_event_that_is_too_large_goes_without_its_largest_facet_and_says_so(receiver, outbox, caplog):
+    receiver.fault = lambda sent: 413 if len(json.dumps(sent)) > 10_000 else None
+    events = wide_build()
+    assert send(transport(receiver.transport, outbox), events).delivered == len(events)
+    assert_all_in_order(receiver.events, events)
+    [end] = [each for each in receiver.events if steps([each]) == [("task.model0", "COMPLETE")]]
+    assert [list(dataset["facets"]) for dataset in end["inputs"] + end["outputs"]] == [["schema"]] * 3
+    earlier, note = (error["errorMessage"] for error in end["run"]["facets"]["extractionError"]["errors"])
+    assert (earlier, note.endswith("left out: columnLineage of model0.")) == ("a macro", True)
+    assert "went without its largest facets: HTTP 413" in caplog.text
+
+
+def test_an_event_that_is_too_large_even_without_facets_is_set_aside_whole(receiver, outbox):
+    last_tried = []
+    receiver.fault = lambda sent: last_tried.append(sent) or 413
+    assert send(transport(receiver.transport, outbox), [wide_build()[2]]).set_aside == 1
+    assert sorted(last_tried[-1]["run"]["facets"]) == ["extractionError", "parent"]
+    assert not last_tried[-1]["outputs"][0]["facets"]
+    assert "column499" in next(outbox.rglob("*.aside")).read_text()
+
+
+def test_waiting_behind_a_backlog_ends_and_the_tasks_events_stay_in_order(receiver, outbox, monkeypatch):
+    monkeypatch.setattr(shipment, "LONGEST_BEHIND_BACKLOG", 0.3)
+    sender, events = transport(receiver.transport, outbox), [event("job", number=n) for n in range(200)]
+    store(sender, events[:-1])
+    receiver.latency = 0.05
+    tally = send(sender, events[-1:])
+    assert (tally.waiting, tally.reason) == (1, "they stay queued in order, behind older events")
+    receiver.latency = 0
+    backlog.replay(sender)
+    assert_all_in_order(receiver.events, events)
 
 
 def test_many_bad_events_at_the_head_do_not_pass_for_an_outage(receiver, outbox):

@@ -9,7 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.delivery.events import assert_all_in_order, build, steps, store, transport
+from airflow_dql_lineage.delivery import backlog
+from airflow_dql_lineage.delivery.emitter_client import find_client
+from airflow_dql_lineage.delivery.shipment import Patience
+from tests.delivery.events import assert_all_in_order, build, event, steps, store, transport
 from tests.support.receiver import HANG, Receiver, failing
 
 pytestmark = pytest.mark.slow
@@ -76,6 +79,26 @@ def test_a_hanging_receiver_gets_one_timeout_of_a_task_and_the_next_task_sends_t
     assert_ran(receiver.events, "second")
 
 
+def test_a_backlog_never_runs_a_task_into_its_timeout_and_no_clock_ends_it_before_its_start(
+    airflow_home, receiver, outbox
+):
+    sender, older = transport(receiver.transport, outbox), [event("hurried.task", number=n) for n in range(100)]
+    for each in older:
+        each.job.namespace = "default"
+    store(sender, older)
+    receiver.latency = 0.25
+    settings = {"openlineage__transport": json.dumps(receiver.transport), "dql_lineage__outbox": outbox}
+    log = run_in(airflow_home, *AIRFLOW, "dags", "test", "hurried", **settings)
+    assert "3 waiting" in log
+    assert "they stay queued in order, since the task's execution_timeout is near" in log
+    receiver.latency = 0
+    backlog.replay(sender)
+    *_, last_older, start, _, _, end = [each for each in receiver.events if each["job"]["name"] != "hurried"]
+    assert last_older["run"]["runId"] == older[-1].run.runId
+    assert steps([start, end]) == [("hurried.task", "START"), ("hurried.task", "COMPLETE")]
+    assert end["eventTime"] == start["eventTime"]
+
+
 def test_as_the_configured_transport_it_keeps_the_dags_events_for_the_replay_dag(airflow_home, receiver, outbox):
     receiver.fault = failing(503)
     named = {"type": "airflow_dql_lineage.delivery.OutboxTransport", "transport": receiver.transport}
@@ -87,11 +110,31 @@ def test_as_the_configured_transport_it_keeps_the_dags_events_for_the_replay_dag
     }
     run_in(airflow_home, *AIRFLOW, "dags", "test", "probe", **settings)
     assert len(list(outbox.rglob("*.json"))) == 9
+    receiver.fault = failing(422)
+    transport(receiver.transport, outbox).send(event("refused"), Patience(10), limit=10, backlog=0)
     receiver.fault = None
-    assert "9 of the backlog delivered" in run_in(airflow_home, *REPLAY_TASK, **settings)
+    log = run_in(airflow_home, *REPLAY_TASK, status=1, **settings)
+    assert "9 of the backlog delivered" in log
+    assert "1 lineage events are set aside: HTTP 422" in log
     assert_ran(receiver.events, "first")
     assert_ran(receiver.events, "second")
     assert ("probe", "COMPLETE") in steps(receiver.events)
+
+
+def test_replay_finds_the_events_of_an_emitter_whose_openlineage_url_is_the_whole_endpoint(
+    tmp_path, receiver, monkeypatch
+):
+    monkeypatch.setenv("OPENLINEAGE_URL", f"{receiver.url}/api/v1/lineage")
+    store(transport(find_client(None, None).transport, tmp_path / "steps"), build())
+    replay = [sys.executable, *OUTBOX, "replay", "--outbox", tmp_path / "steps"]
+    assert "12 delivered" in subprocess.run(replay, capture_output=True, text=True, check=True).stdout
+    assert {path for path, _ in receiver.requests} == {"/api/v1/lineage"}
+
+
+def test_the_replay_dag_passes_once_all_is_sent(tmp_path, receiver):
+    store(transport(receiver.transport, tmp_path / "dql_lineage/outbox"), build())
+    log = run_in(tmp_path, *REPLAY_TASK, openlineage__transport=json.dumps(receiver.transport))
+    assert "12 of the backlog delivered" in log
 
 
 def test_the_commands_show_a_backlog_and_send_it_elsewhere_only_on_request(tmp_path, receiver):

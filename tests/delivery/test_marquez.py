@@ -10,7 +10,7 @@ from openlineage.client.facet_v2 import column_lineage_dataset as lineage
 from openlineage.client.facet_v2 import parent_run, schema_dataset
 
 from airflow_dql_lineage.delivery import backlog
-from tests.delivery.events import store, transport
+from tests.delivery.events import project_build, store, transport
 from tests.support.marquez import Marquez
 
 pytestmark = [pytest.mark.marquez, pytest.mark.skipif("MARQUEZ_URL" not in os.environ, reason="needs MARQUEZ_URL")]
@@ -50,6 +50,16 @@ def picture(marquez, space):
         "tables": marquez.table_edges(space, "t0"),
         "columns": [marquez.upstream_columns(space, f"t{model}", "id", depth=1) for model in MODELS],
     }
+
+
+def test_every_table_shows_its_latest_test_results_and_has_one_version_for_each_build(outbox):
+    marquez, space = Marquez(os.environ["MARQUEZ_URL"]), uuid.uuid4().hex
+    sender = transport({"type": "http", "url": marquez.url}, outbox)
+    store(sender, project_build(0, space=space) + project_build(1, space=space, task="other"))
+    assert not backlog.replay(sender).backlog_waiting
+    versions = {"source0": 1, "source1": 1} | {f"model{number}": 2 for number in range(12)}
+    assert {table: marquez.assertions(space, table) for table in versions} == {table: ["build 1"] for table in versions}
+    assert {table: marquez.versions(space, table) for table in versions} == versions
 
 
 def test_a_replay_gives_the_graph_and_states_of_a_healthy_day(outbox):

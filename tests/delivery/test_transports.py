@@ -1,5 +1,6 @@
 """The transports that the outbox wraps."""
 
+import asyncio
 import json
 import logging
 import subprocess
@@ -37,6 +38,15 @@ class BrokenTokens(TokenProvider):
 class Leaky(Transport):
     def emit(self, event):
         raise ValueError(f"cannot reach https://user:{SECRET}@host")
+
+
+class TiedToItsLoop(Transport):
+    loop = None
+
+    def emit(self, event):
+        self.loop = self.loop or asyncio.get_event_loop()
+        assert asyncio.get_event_loop() is self.loop
+        self.loop.run_until_complete(asyncio.sleep(0))
 
 
 class Anonymiser(EventTransformer):
@@ -129,6 +139,11 @@ def test_transports_that_hide_failures_lose_nothing(receiver, outbox, kind):
     backlog.replay(sender)
     sender.close()
     assert_all_in_order(receiver.events, events)
+
+
+def test_a_custom_transport_keeps_one_event_loop(outbox):
+    sender = transport(TiedToItsLoop(), outbox)
+    assert [send(sender, build(number=number)).delivered for number in range(2)] == [12, 12]
 
 
 def test_each_part_of_a_composite_gets_each_event_once(receiver, outbox):

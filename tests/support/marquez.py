@@ -37,6 +37,16 @@ class Marquez:
         """A dataset's current columns, as {name: type}."""
         return {field["name"]: field["type"] for field in self.dataset(namespace, name)["fields"]}
 
+    def assertions(self, namespace, name):
+        """The names of the tests whose results a dataset shows."""
+        facet = self.dataset(namespace, name)["facets"].get("dataQualityAssertions", {})
+        return [each["assertion"] for each in facet.get("assertions", ())]
+
+    def versions(self, namespace, name):
+        """How many versions a dataset has."""
+        found = self.get("namespaces", namespace, "datasets", name, "versions", limit=PAGE_SIZE)["versions"]
+        return len({each["version"] for each in found})
+
     def upstream_columns(self, namespace, name, column, depth=WHOLE_GRAPH):
         """The (dataset name, column) pairs that feed a column. With `depth=1`, only those that do so directly."""
         graph = self.get("column-lineage", nodeId=f"datasetField:{namespace}:{name}:{column}", depth=depth)["graph"]

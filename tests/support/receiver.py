@@ -147,8 +147,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.reply(answer)
 
     def reply(self, status, headers=None):
-        self.send_response(status)
-        for name, value in {**(headers or {}), "Content-Length": "0"}.items():
+        self.send_response_only(status)
+        for name, value in {"Date": self.date_time_string(), **(headers or {}), "Content-Length": "0"}.items():
             self.send_header(name, value)
         self.end_headers()
 
