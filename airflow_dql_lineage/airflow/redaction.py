@@ -1,7 +1,7 @@
 """Joins our masking to Airflow's, in place of the provider's redactor.
 
-That one misses the secrets which a task registers while it runs, takes nearly as long over a model's events as dbt takes
-over the model, and masks a column's name in one facet but not in the next.
+That one misses the secrets which a task registers while it runs, takes nearly as long over a model's events as dbt
+takes over the model, and masks a column's name in one facet but not in the next.
 """
 
 from collections.abc import Iterable

@@ -100,6 +100,10 @@ class Reporter:
             if self._own_name and (self._own_run or not self._has_selection):
                 announce(self._task_instance, self.parent.run, self._own_name, self._own_run, self._masker)
 
+    def mask_error(self, error: DqlLineageError) -> None:
+        """The provider sends its message, which names the failed tests, and so their arguments."""
+        error.args = tuple(self._masker.label(part) if isinstance(part, str) else part for part in error.args)
+
     def log_report(self) -> None:
         if self._lineage:
             self._lineage.log_report()

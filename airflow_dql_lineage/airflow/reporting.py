@@ -11,6 +11,7 @@ from airflow.providers.openlineage import conf as openlineage_conf
 
 from airflow_dql_lineage.airflow import settings
 from airflow_dql_lineage.airflow.task_lineage import TaskLineage, switched_off
+from airflow_dql_lineage.errors import DqlLineageError
 
 if TYPE_CHECKING:
     from airflow_dql_lineage.airflow.reporter import Reporter
@@ -40,7 +41,12 @@ def reporting(
             reporter = _start(stack, operator, task_instance, runner, own_node, own)
         except Exception:
             log.exception("dbt runs without lineage, which could not be set up")
-        yield reporter
+        try:
+            yield reporter
+        except DqlLineageError as error:
+            if reporter:
+                reporter.mask_error(error)
+            raise
 
 
 def _start(

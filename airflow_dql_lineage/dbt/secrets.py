@@ -1,8 +1,8 @@
 """The secrets that a dbt project can see, and whether a name has one in it or only looks so.
 
 A password may be a word such as `analytics`, which then is in names too. Such a name is masked only if the project can
-have built it from the secret, and nobody has written it out. The answer rests on the project's files and not on one run,
-so that the task which writes a table and the task which reads it agree.
+have built it from the secret, and nobody has written it out. The answer rests on the project's files and not on one
+run, so that the task which writes a table and the task which reads it agree.
 """
 
 import re

@@ -77,7 +77,7 @@ def trace(reader: Reader, reads: Reads, output: Table, own: Dataset) -> ColumnLi
 
 
 def without_unnamed(lineage: ColumnLineage, output: Table, sources: Iterable[Relation]) -> ColumnLineage:
-    """Leave out the columns whose names only the warehouse knows. What they read still bears on the table as a whole."""
+    """Leave out the columns whose names only the warehouse knows. What they read still bears on the whole table."""
     unnamed = {(one.dataset, name) for one in sources if one.table for name in one.table.unnamed}
     if not (unnamed or output.unnamed):
         return lineage

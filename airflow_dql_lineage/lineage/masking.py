@@ -1,6 +1,6 @@
 """Takes secrets and the values of enums out of events. Every producer does this here, before an event is stored.
 
-How a text is masked depends on what it is, and not on its facet, so the facets still join. docs/secrets.md has the rules.
+A text is masked by what it is, and not by its facet, so the facets still join. docs/secrets.md has the rules.
 """
 
 import re
@@ -80,7 +80,7 @@ class Masker:
         self._text, self._name = cache(in_text), cache(in_name)
         self._folder = f"{folder}/" if folder else ""
         kinds: dict[str, Mask] = {
-            "label": self._label,
+            "label": self.label,
             "namespace": self._namespace,
             "path": self._path,
             "node_id": self.node_id,
@@ -116,7 +116,16 @@ class Masker:
 
     def node_id(self, text: str) -> str:
         """That of a generic test holds the test's arguments."""
-        return self._label(text) if text.startswith("test.") else self._name(text)
+        return self.label(text) if text.startswith("test.") else self._name(text)
+
+    def label(self, text: str) -> str:
+        """Like a name, but only a secret that is one plain word can be there by chance."""
+        text = self._name(text)
+        if self._text(text) == text:
+            return text
+        words = [word for word in _WORD.findall(text) if len(word) <= LONGEST_WORD and self._text(word) != word]
+        parts = re.split(f"({'|'.join(sorted(words, key=len, reverse=True))})", text) if words else [text]
+        return "".join(part if place % 2 else self._text(part) for place, part in enumerate(parts))
 
     def _walk(self, item: Any, facet: str, kind: str, dataset: tuple[str, str]) -> Any:
         if type(item) is str:
@@ -171,18 +180,9 @@ class Masker:
             renamed[column] = next(name for name in _numbered(masked) if name not in renamed.values())
         return renamed[column]
 
-    def _label(self, text: str) -> str:
-        """Like a name, but only a secret that is one plain word can be there by chance."""
-        text = self._name(text)
-        if self._text(text) == text:
-            return text
-        words = [word for word in _WORD.findall(text) if len(word) <= LONGEST_WORD and self._text(word) != word]
-        parts = re.split(f"({'|'.join(sorted(words, key=len, reverse=True))})", text) if words else [text]
-        return "".join(part if place % 2 else self._text(part) for place, part in enumerate(parts))
-
     def _path(self, path: str) -> str:
         folder = self._folder if path.startswith(self._folder) else ""
-        return folder + self._label(path.removeprefix(folder))
+        return folder + self.label(path.removeprefix(folder))
 
     def _namespace(self, namespace: str) -> str:
         """Marquez refuses a star in one."""

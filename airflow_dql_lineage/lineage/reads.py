@@ -9,6 +9,7 @@ from airflow_dql_lineage.lineage.naming import dotted
 from airflow_dql_lineage.lineage.relations import Relation, Relations, is_external
 from airflow_dql_lineage.sql import Query, SqlError, TableName, parse_query
 
+_RUNS_QUERY = re.compile(r"\b(run_query|statement)\(")
 _HINT = re.compile(r"[\s*-]*(depends_on|depends on:)", re.IGNORECASE)
 
 
@@ -101,7 +102,7 @@ class Reader:
     def _only_mentioned(self, parent: Json) -> bool:
         """dbt also renders a ref() in a SQL comment or string. That is no input, unless it is a `depends_on` hint.
 
-        A parent that the SQL does not show at all stays: a hook or a macro's query reads it.
+        A parent stays if the model also gives it to a hook or to Jinja, whose queries we do not see.
         """
         text = parent.get("relation_name")
         if not (text and self.sql and self.query) or self._is_in_query(parent):
@@ -110,16 +111,18 @@ class Reader:
         if re.search(call, " ".join(_hooks(self.node))):
             return False
         name, strings = re.compile(rf"(?<!\w){re.escape(text)}(?!\w)"), self.query.inert_strings()
-        if shown := len(name.findall(self.sql)):
+        code = re.sub(r"(?s)\{#.*?#\}", "", self.node.get("raw_code", ""))
+        # For each call, the part of the name that is all it takes, as in '{{ ref("orders").identifier }}'.
+        calls = re.findall(rf"{call}(\.(?:identifier|name|table|schema|database)\s*-?\}}\}})?", code)
+        shown = len(name.findall(self.sql))
+        if calls.count("") > shown or (_RUNS_QUERY.search(code) and re.search(rf"{call}(?!\s*-?\}}\}})", code)):
+            return False
+        if shown:
             remarks = [comment for comment in self.query.comments if not _HINT.match(comment)]
             return shown == sum(len(name.findall(remark)) for remark in (*remarks, *strings))
-        # A part of its name is all that is taken, as in '{{ ref("orders").identifier }}'.
-        uses = re.findall(
-            rf"{call}(\.(?:identifier|name|table|schema|database)\s*-?\}}\}})?", self.node.get("raw_code", "")
-        )
         place = self._relations.name_of(parent)
         parts = [part.lower() for part in (place.database, place.schema, place.name) if part]
-        return bool(uses) and all(uses) and any(part in string.lower() for part in parts for string in strings)
+        return bool(calls) and any(part in string.lower() for part in parts for string in strings)
 
 
 def _call_of(node: Json) -> str:

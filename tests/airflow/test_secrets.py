@@ -13,7 +13,10 @@ pytestmark = pytest.mark.slow
 FILES = {
     "models/a.sql": "{{ config(alias='analytics_a') }} select analytics_id, md5('{{ env_var('SALT') }}') from people",
     "models/a.yml": """
-        models: [{name: a, description: "By analytics, {{ env_var('SALT') }} and {{ env_var('API_TOKEN') }}"}]
+        models:
+          - name: a
+            description: "By analytics, {{ env_var('SALT') }} and {{ env_var('API_TOKEN') }}"
+            columns: [{name: "analytics_id::text", data_tests: [accepted_values: {arguments: {values: [MARK-token]}}]}]
     """,
 }
 DAG = """
@@ -28,7 +31,9 @@ def step():
         pass
 
 common = dict(env={"SALT": "MARK-salt", "API_TOKEN": "MARK-token"}, pre_execute=lambda _: mask_secret("MARK-salt"))
-DbtRunOperator(task_id="one", project_dir="project", select="a", **common)
+DbtRunOperator(task_id="one", project_dir="project", select="a", **common) >> DbtTestOperator(
+    task_id="fails", project_dir="project", **common
+)
 DqlSnapshotOperator(task_id="snapshot", manifest="dql-manifest.json", **common)
 step()
 """
@@ -48,7 +53,7 @@ def events(home):
     (home.home / "dags" / "dql-manifest.json").write_text(json.dumps(manifest))
     # Airflow knows a password in its settings from its start, and so the provider's redactor does too.
     run = home.run_dag(DAG, env={"AIRFLOW__API__SECRET_KEY": "analytics"})
-    assert set(run.states.values()) == {"success"}, run.log
+    assert {task for task, state in run.states.items() if state != "success"} == {"fails"}, run.log
     return run.events
 
 
@@ -56,6 +61,7 @@ def test_no_secret_is_sent_or_kept(events, home):
     (announcement,) = (home.home / "dql_lineage" / "cache" / "announcements").iterdir()
     assert "By ***, *** and ***" in announcement.read_text()
     assert "With *** and ***" in json.dumps(events)
+    assert "_id_text__***" in events.last("dag.fails")["run"]["facets"]["errorMessage"]["message"]
     assert "MARK" not in json.dumps(events) + announcement.read_text()
 
 

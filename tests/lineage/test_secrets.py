@@ -31,7 +31,9 @@ create type who as enum (select email from analytics.people);
 PEOPLE = "{{ source('app', 'people') }}"
 FILES = {
     "profiles.yml": """
-        shop: {target: dev, outputs: {dev: {type: duckdb, path: ../warehouse.duckdb, schema: "{{ env_var('SCHEMA') }}"}}}
+        shop:
+          target: dev
+          outputs: {dev: {type: duckdb, path: ../warehouse.duckdb, schema: "{{ env_var('SCHEMA') }}"}}
     """,
     "data/heron/MARK_token.csv": "id\n1\n",
     "models/analytics_daily.sql": f"""

@@ -21,6 +21,8 @@ MODELS = {
     "dynamic": "select id from query_table('{{ ref('base') }}')",
     "hooked": f"""{{{{ config(post_hook="select * from {BASE}") }}}} select '{BASE}' as note""",
     "queried": "{% set base = ref('base') %}{% do run_query('select * from ' ~ base) %} select 'base' as note",
+    "counted": "{% set base = ref('base') %}{% do run_query('select * from ' ~ base) %} select '{{ base }}' as note",
+    "asked": "{% do adapter.get_columns_in_relation(ref('base')) %} select '{{ ref('base') }}' as note",
     "checked": f"{{{{ config(materialized='only_run') }}}} select count(*) from {BASE}",
     "kept": f"{{{{ config(materialized='own_table') }}}} select id from {BASE}",
     "function": f"{{{{ config(materialized='table_function') }}}} select id from {BASE}",
@@ -75,7 +77,9 @@ def inputs(events, model):
 
 @pytest.mark.slow
 def test_a_ref_in_a_string_is_no_input_unless_something_reads_it(events):
-    expected = {"quoted": [], "part": [], "dynamic": ["base"], "hooked": ["base"], "queried": ["base"]}
+    expected = {"quoted": [], "part": []} | {
+        one: ["base"] for one in ("dynamic", "hooked", "queried", "counted", "asked")
+    }
     assert {model: inputs(events, model) for model in expected} == expected
 
 
