@@ -24,6 +24,7 @@ from airflow_dql_lineage.dbt.config import (
 )
 from airflow_dql_lineage.dbt.errors import ConfigError, DbtEnvironmentError
 from airflow_dql_lineage.dbt.layout_cache import Dependencies, Layout, cached_layout
+from airflow_dql_lineage.dbt.rendered import as_vars
 from airflow_dql_lineage.dbt.selection import selection_flags
 
 if TYPE_CHECKING:
@@ -183,10 +184,10 @@ def _profile(profile: ProfileConfig, dag: DAG) -> ProfileConfig:
 
 
 def _vars(of_project: Mapping[str, Any], of_tasks: Any) -> Mapping[str, Any] | str:
-    """The project's go to dbt as they are written, as in Cosmos, if they are text. Of the tasks' own, what comes with
-    a run is left out.
-    """
+    """What comes with a run is left out, but the project's text goes to dbt as it is written, as in Cosmos."""
     known = {name: value for name, value in of_project.items() if isinstance(value, str) or not comes_with_run(value)}
+    if isinstance(of_tasks, list):
+        of_tasks = as_vars([layer for layer in of_tasks if not comes_with_run(layer)])
     if isinstance(of_tasks, Mapping):
         return known | {name: value for name, value in of_tasks.items() if not comes_with_run(value)}
     return of_tasks if isinstance(of_tasks, str) and not comes_with_run(of_tasks) else known

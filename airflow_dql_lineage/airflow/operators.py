@@ -18,7 +18,7 @@ from airflow_dql_lineage.dbt.command_flags import flags_for, refuse_selection
 from airflow_dql_lineage.dbt.config import ExecutionMode, ProfileConfig
 from airflow_dql_lineage.dbt.errors import ConfigError
 from airflow_dql_lineage.dbt.lacking import without_lacking
-from airflow_dql_lineage.dbt.rendered import unless_nothing
+from airflow_dql_lineage.dbt.rendered import as_vars, unless_nothing
 from airflow_dql_lineage.dbt.selection import as_list, selection_flags, single_name
 
 if TYPE_CHECKING:
@@ -286,7 +286,7 @@ class DbtOperator(BaseOperator):
             cache_dir=settings.cache_dir(),
             profile=self._profile(dag),
             flags=fitted.flags,
-            vars=unless_nothing(self.vars),
+            vars=as_vars(self.vars),
             env=({} if self.env is None else PrivateEnv(self.env).variables()) | fitted.env,
             install_deps=self.install_deps,
             artifacts_dir=str(artifacts_dir) if artifacts_dir else None,

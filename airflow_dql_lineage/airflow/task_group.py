@@ -136,6 +136,8 @@ def _task_arguments(
             own[name] = {**(of_project[name] or {}), **own[name]}  # type: ignore[dict-item]
     if project.env_vars and not isinstance(own.get("env", {}), Mapping):
         own["env"] = PrivateEnv(own["env"], beneath=project.env_vars)
+    if project.dbt_vars and not isinstance(own.get("vars", {}), Mapping):
+        own["vars"] = [project.dbt_vars, own["vars"]]
     of_group = {
         "profile_config": profile,
         "project_dir": execution.dbt_project_path,

@@ -4,6 +4,8 @@ import ast
 from contextlib import suppress
 from typing import Any
 
+from airflow_dql_lineage.dbt.errors import ConfigError
+
 
 def is_nothing(value: object) -> bool:
     return value is None or (isinstance(value, str) and value.strip() in ("", "None"))
@@ -19,6 +21,21 @@ def as_object(value: Any) -> Any:
         with suppress(ValueError, SyntaxError, TypeError):
             return ast.literal_eval(value.strip())
     return unless_nothing(value)
+
+
+def as_vars(value: Any) -> Any:
+    """dbt's vars. A task group gives a list of them where it cannot merge them before they are rendered."""
+    if not isinstance(value, list):
+        return unless_nothing(value)
+    import yaml
+
+    merged: dict[str, Any] = {}
+    try:
+        for layer in filter(unless_nothing, value):
+            merged |= yaml.safe_load(layer) if isinstance(layer, str) else layer
+    except (yaml.YAMLError, TypeError, ValueError):
+        raise ConfigError("Invalid arguments: vars must come to a dict, or to YAML text of one.") from None
+    return merged
 
 
 def as_words(value: Any) -> list[str]:

@@ -181,6 +181,14 @@ def test_a_full_disk_skips_the_cache(from_manifest, tmp_path, monkeypatch, caplo
     assert [file.suffix for file in (tmp_path / "cache" / "layouts").iterdir()] == [".lock"]
 
 
+@pytest.mark.parametrize(("given", "own"), [("b: 2", {"b": 2}), ("{{ {'b': 2} }}", {"b": 2}), ("{{ none }}", {})])
+def test_vars_in_any_form_add_to_the_projects(from_manifest, given, own):
+    from_manifest.dbt_vars = {"a": 1}
+    customers = render(from_manifest, operator_args={"vars": given}).get_task("customers_run")
+    customers.render_template_fields({})
+    assert customers._invocation().vars == {"a": 1, **own}
+
+
 def test_an_exclusion_in_default_args_reaches_the_final_test(from_manifest):
     config = RenderConfig(test_behavior="after_all")
     dag = DbtDag("dag", project_config=from_manifest, render_config=config, default_args={"exclude": "tag:slow"})

@@ -46,12 +46,13 @@ def run(new_airflow, postgres_url, tmp_path_factory):
     body = f"""
         from airflow_dql_lineage.dbt.profile_mappings import PostgresUserPasswordProfileMapping
         mapping = PostgresUserPasswordProfileMapping("warehouse", profile_args={{"schema": "public"}})
+        flags = "--event-time-start 2024-01-01 --event-time-end 2024-01-02 --store-failures"
         DbtTaskGroup(
             "shop",
             project_config=ProjectConfig({str(project)!r}),
             profile_config=ProfileConfig("default", "dev", profile_mapping=mapping),
             operator_args={{"install_deps": True, "full_refresh": True}},
-            default_args={{"dbt_cmd_flags": "--event-time-start 2024-01-01 --event-time-end 2024-01-02 --store-failures"}},
+            default_args={{"dbt_cmd_flags": flags}},
             on_warning_callback=lambda context: print("Warned:", context["test_names"], context["test_results"]),
         )
         common = dict(project_dir={str(project)!r})
