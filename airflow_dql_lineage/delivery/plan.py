@@ -14,6 +14,7 @@ import heapq
 import random
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from airflow_dql_lineage.delivery.entry import ANY_DATASET, NO_KEY, Entry
@@ -96,12 +97,17 @@ class Plan:
 def _uses(entries: list[Entry]) -> Iterator[_Use]:
     read_since_write: set[str] = set()
     for entry in entries:
-        holds = entry.writes | (entry.reads - read_since_write)
-        if ANY_DATASET in holds:
+        yield _Use(entry, *_shared_and_held(entry.reads, entry.writes | (entry.reads - read_since_write)))
+        if ANY_DATASET in entry.writes:
             read_since_write.clear()
         read_since_write |= entry.reads
         read_since_write -= entry.writes
-        yield _Use(entry, (entry.reads | {ANY_DATASET}) - holds if holds or entry.reads else holds, holds)
+
+
+@lru_cache(maxsize=2**14)  # A backlog is mostly the same builds again.
+def _shared_and_held(reads: frozenset[str], holds: frozenset[str]) -> tuple[frozenset[str], frozenset[str]]:
+    """Whatever names a dataset shares ANY_DATASET, and so keeps its place beside an event that holds it."""
+    return ((reads | {ANY_DATASET}) - holds if reads or holds else frozenset()), holds
 
 
 def _with_all_before(uses: list[_Use], wanted: Collection[Entry]) -> list[_Use]:

@@ -80,6 +80,9 @@ def test_marquez_shows_the_graph_and_keeps_a_failed_models_edges(airflow, marque
     assert between_tables(marquez.table_edges(tables, "bakery.marts.order_lines")) == EDGES
     fields = marquez.fields(tables, "bakery.marts.customer_value")
     assert fields["email_hash"] == "VARCHAR"
+    for table in ("staging.stg_orders", "staging.stg_customers", "marts.order_lines", "marts.customer_value"):
+        assert marquez.assertions(tables, f"bakery.{table}"), table
+        assert marquez.versions(tables, f"bakery.{table}") == 1, table
 
     for model in ("customer_value", "daily_sales"):
         file = project / "models" / "marts" / f"{model}.sql"
