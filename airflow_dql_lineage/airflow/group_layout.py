@@ -36,7 +36,6 @@ class _Request:
     """All the arguments on which a layout depends, and so its key in the cache."""
 
     project_dir: Path
-    dags_folder: Path
     project_name: str
     manifest: Path | None
     listing: Path | None
@@ -91,13 +90,15 @@ class _Request:
             vars=self.vars,
             env=self.env,
             install_deps=self.install_deps,
-            dags_folder=self.dags_folder,
         )
         return listing.ask_dbt(invocation, self.run_variables, needs, lay_out)
 
 
 def group_layout(dag: DAG, project: ProjectConfig, render: RenderConfig, arguments: Mapping[str, Any]) -> Layout:
     """`arguments` are those that each task gets."""
+    if "dql_lineage_driver" in sys.modules:
+        # Asking dbt again would wait for ever for the lock that the outer import holds.
+        raise ConfigError(f"dbt imports {dag.fileloc} as a plugin. Give it a name that does not start with dbt_.")
     project_dir = locate(render.dbt_project_path or project.dbt_project_path or arguments["project_dir"], dag)
     manifest, listing = _files(project, render)
     indirect_selection = arguments.get("indirect_selection")
@@ -110,7 +111,6 @@ def group_layout(dag: DAG, project: ProjectConfig, render: RenderConfig, argumen
     mode = ExecutionMode.LOCAL if render.dbt_executable_path else arguments.get("execution_mode", ExecutionMode.LOCAL)
     request = _Request(
         project_dir=project_dir,
-        dags_folder=Path(dag.fileloc).parent,
         project_name=project.project_name or project_dir.stem,
         manifest=locate(str(manifest).removeprefix("file://"), dag) if manifest else None,
         listing=locate(listing, dag) if listing else None,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
@@ -228,6 +229,7 @@ class DbtOperator(BaseOperator):
         from airflow_dql_lineage.airflow.reporting import reporting
         from airflow_dql_lineage.dbt.runner import DbtRunner
 
+        self._forget_earlier_artifacts()
         own_node = self._fixed_name if task_instance.map_index in (None, -1) else None
         with with_connection(self._invocation()) as invocation:
             runner = self._runner = DbtRunner(invocation, lambda line: self.log.info("%s", line))
@@ -236,6 +238,15 @@ class DbtOperator(BaseOperator):
                     return runner.run(reporter or (assets.NoListener() if self.emit_table_assets else None))
             finally:
                 self._runner = None
+
+    def _forget_earlier_artifacts(self) -> None:
+        """First of all, since a missing connection or environment fails the task before dbt starts."""
+        if place := unless_nothing(self.artifacts_dir):
+            from airflow_dql_lineage.dbt.kept_artifacts import KeptArtifacts
+
+            env = {**os.environ, **PrivateEnv(self.env or {}).variables()}
+            flags = flags_for(self.dbt_command[-1], self.dbt_cmd_flags).flags
+            KeptArtifacts(place, self.dbt_command).forget_earlier_run(flags, env)
 
     def _call_on_warning(self, context: Context, outcome: Outcome) -> None:
         warned = [result for result in outcome.results if result["status"] == "warn"]
@@ -290,7 +301,6 @@ class DbtOperator(BaseOperator):
             env=({} if self.env is None else PrivateEnv(self.env).variables()) | fitted.env,
             install_deps=self.install_deps,
             artifacts_dir=str(artifacts_dir) if artifacts_dir else None,
-            dags_folder=Path(dag.fileloc).parent if dag else None,
         )
 
     def _profile(self, dag: DAG | None) -> ProfileConfig:

@@ -5,24 +5,21 @@ import os
 import re
 import subprocess
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-
-import yaml
 
 from airflow_dql_lineage.dbt import connections, faults, packages, watch
 from airflow_dql_lineage.dbt.errors import ConfigError, DbtEnvironmentError, DbtProfileError, DbtProjectError
 from airflow_dql_lineage.dbt.graph import Graph
 from airflow_dql_lineage.dbt.layout_cache import Dependencies, Layout
 from airflow_dql_lineage.dbt.profiles import find_profiles_file
+from airflow_dql_lineage.dbt.project_files import outlying_folders
 from airflow_dql_lineage.dbt.runner import DbtRunner, Invocation
 from airflow_dql_lineage.dbt.work_folder import work_folder
 from airflow_dql_lineage.errors import DqlLineageError
 
-# A partial parse overlooks a disabled model that an edited macro enables.
-LIST = ("ls", "--no-partial-parse", "--quiet", "--output", "json", "--output-keys", "unique_id")
+LIST = ("ls", "--quiet", "--output", "json", "--output-keys", "unique_id")
 STATE_FILES = ("manifest.json", "run_results.json", "sources.json")
 REQUIRED_VARIABLE = r"""\benv_var\s*\(\s*[\\'"]+([\w.-]+)[\\'"]+\s*\)(\s*\|\s*as_bool)?"""
 STOOD_IN = (
@@ -179,40 +176,5 @@ def _sources(invocation: Invocation) -> Iterator[Path]:
     if state := env.get("DBT_ENGINE_STATE") or env.get("DBT_STATE"):
         yield from (project / state / name for name in STATE_FILES)
     # Installed packages link to where a local one was. After a swap of links, as by git-sync, this file is another.
-    yield from (folder / "dbt_project.yml" for folder in _local_packages(project, env))
-    for path in _configured_paths(project, env):
-        top = Path(os.path.normpath(path)).parts[:1]
-        if top and (top[0].startswith((".", "/")) or top[0] in watch.NOT_SOURCES):
-            yield project / path
-
-
-def _local_packages(project: Path, env: dict[str, str]) -> list[Path]:
-    """The folders of the project's local packages and of theirs, as they are spelled."""
-    folders = [project]
-    for folder in folders:
-        for name in packages.DECLARATIONS:
-            with suppress(OSError, yaml.YAMLError, LookupError, TypeError):
-                declared = yaml.safe_load((folder / name).read_bytes())["packages"]
-                named = [project / _rendered(one["local"], env) for one in declared if "local" in one]
-                folders += [one for one in named if one not in folders]
-    return folders[1:]
-
-
-def _configured_paths(project: Path, env: dict[str, str]) -> Iterator[str]:
-    """dbt_project.yml may place models or packages outside the project's folder."""
-    with suppress(OSError, yaml.YAMLError, AttributeError):
-        for name, value in yaml.safe_load((project / "dbt_project.yml").read_bytes()).items():
-            if str(name).endswith(("-paths", "packages-install-path")):
-                yield from (_rendered(str(path), env) for path in (value if isinstance(value, list) else [value]))
-
-
-def _rendered(path: str, env: dict[str, str]) -> str:
-    if "{" not in path:
-        return path
-    from jinja2 import TemplateError
-    from jinja2.sandbox import SandboxedEnvironment
-
-    try:
-        return SandboxedEnvironment().from_string(path).render(env_var=env.get)
-    except TemplateError:
-        return path
+    yield from (folder / "dbt_project.yml" for folder in packages.local_packages(project, env))
+    yield from outlying_folders(project, env)

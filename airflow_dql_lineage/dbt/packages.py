@@ -25,7 +25,7 @@ def packages_key(project_dir: Path, env: Mapping[str, str], variables: object) -
 
     It installs a local package as a link to where that really is, which changes when git-sync swaps a link above it.
     """
-    local = _local_packages(project_dir, env)
+    local = [folder.resolve() for folder in local_packages(project_dir, env)]
     files = [project_dir / LOCK_FILE, *(folder / name for folder in (project_dir, *local) for name in DECLARATIONS)]
     text = "\n".join(file.read_text(encoding="utf-8", errors="replace") for file in files if file.exists())
     read_from_env = {name: env.get(name) for name in env_vars_read(text)}
@@ -38,13 +38,13 @@ def project_setting(project_dir: Path, name: str, default: str) -> str:
     return str(read_mapping(project_dir / "dbt_project.yml").get(name) or default)
 
 
-def _local_packages(project_dir: Path, env: Mapping[str, str]) -> list[Path]:
+def local_packages(project_dir: Path, env: Mapping[str, str]) -> list[Path]:
     """The folders of the project's local packages, and of theirs. dbt reads all these paths from the root project."""
-    folders = [project_dir.resolve()]
+    folders = [project_dir]
     for folder in folders:  # The list grows meanwhile.
         for declared in (read_mapping(folder / name).get("packages") for name in DECLARATIONS):
             for package in declared if isinstance(declared, list) else ():
                 if isinstance(package, dict) and "local" in package:
-                    found = (project_dir / Path(rendered(str(package["local"]), env)).expanduser()).resolve()
+                    found = project_dir / Path(rendered(str(package["local"]), env)).expanduser()
                     folders += [] if found in folders else [found]
     return folders[1:]

@@ -63,7 +63,6 @@ class Invocation:
     install_deps: bool | None = None
     # A folder or an fsspec URL.
     artifacts_dir: str | Path | None = None
-    dags_folder: Path | None = None
 
     def packages_dir(self) -> Path | None:
         """Where we keep the project's packages, unless it needs none from us."""
@@ -98,10 +97,6 @@ class DbtRunner:
         self.log_filter = LogFilter(self._profiles_text, self._env, invocation.env)
         self._process: DriverProcess | None = None
         self._interrupted = False
-
-    def mask_secrets(self, text: str) -> str:
-        """The text without the credentials of the profile and the environment."""
-        return self.log_filter.mask(text)
 
     def run(self, listener: Listener | None = None) -> Outcome:
         """Run the command, and raise one of our errors unless it succeeds."""

@@ -8,10 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from airflow_dql_lineage.dbt.cache import cache_key
+from airflow_dql_lineage.dbt.project_files import source_files
 
-SOURCE_ENDINGS = (".sql", ".yml", ".yaml", ".py", ".csv", ".md", ".j2", ".jinja", ".jinja2", ".dbtignore")
-# In a project's top folder. Further down they may hold models.
-NOT_SOURCES = ("target", "logs", "node_modules")
 # Airflow sets these anew for each task.
 PER_TASK = ("AIRFLOW_CTX_", "_AIRFLOW_")
 
@@ -19,7 +17,7 @@ PER_TASK = ("AIRFLOW_CTX_", "_AIRFLOW_")
 def files_digest(paths: Iterable[str]) -> str:
     """Changes with any of these files, or any source file in these folders. No tool can set a ctime back."""
     digest = hashlib.sha256()
-    for file in _files(paths):
+    for file in source_files(paths):
         with suppress(OSError):
             status = os.stat(file)  # noqa: PTH116 - pathlib would take longer than the check.
             digest.update(os.fsencode(f"{file}\0{status.st_size}\0{status.st_mtime_ns}\0{status.st_ctime_ns}\0"))
@@ -28,7 +26,7 @@ def files_digest(paths: Iterable[str]) -> str:
 
 def texts(paths: Iterable[str]) -> Iterator[str]:
     """The text of each of these files, and of each source file in these folders, that can hold Jinja."""
-    for file in _files(paths):
+    for file in source_files(paths):
         if not file.endswith((".csv", ".json", "RECORD")):
             with suppress(OSError):
                 yield Path(file).read_text(encoding="utf-8", errors="replace")
@@ -50,40 +48,3 @@ def env_digest(names: list[str] | None, env: Mapping[str, str]) -> str:
     if names is None:
         return cache_key({name: value for name, value in env.items() if not name.startswith(PER_TASK)})
     return cache_key({name: env.get(name) for name in (*names, *(name for name in env if name.startswith("DBT_")))})
-
-
-def _files(paths: Iterable[str]) -> Iterator[str]:
-    followed: set[str] = set()
-    for path in paths:
-        if Path(path).is_dir():
-            followed.add(os.path.realpath(path))
-            yield from _source_files(path, followed)
-        else:
-            yield path
-
-
-def _source_files(folder: str, followed: set[str]) -> Iterator[str]:
-    try:
-        entries = {entry.name: entry for entry in os.scandir(folder)}
-    except OSError:
-        return
-    if "pyvenv.cfg" in entries:
-        return
-    is_project = "dbt_project.yml" in entries
-    for name in sorted(entries):
-        entry = entries[name]
-        if not entry.is_dir():
-            if name.lower().endswith(SOURCE_ENDINGS) and name != ".user.yml":
-                yield entry.path
-        elif not (is_project and (name in NOT_SOURCES or name.startswith("."))) and _first_visit(entry, followed):
-            yield from _source_files(entry.path, followed)
-
-
-def _first_visit(entry: os.DirEntry[str], followed: set[str]) -> bool:
-    """Local packages are links, and one may lead back to its project."""
-    if not entry.is_symlink():
-        return True
-    target = os.path.realpath(entry.path)
-    is_new = target not in followed
-    followed.add(target)
-    return is_new

@@ -42,7 +42,7 @@ def keep_json_schemas(folder: str) -> None:
     def json_schema(kind: type, *args: Any, **kwargs: Any) -> Any:
         return derive(kind, *args, **kwargs) if args or kwargs else kept_schema(kind)
 
-    dbtClassMixin.json_schema = classmethod(json_schema)  # type: ignore[arg-type]
+    dbtClassMixin.json_schema = classmethod(json_schema)
 
 
 def name_behavior_source_quickly() -> None:
