@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import json
 import os
 import signal
@@ -13,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-from . import leftovers, warehouse
+from . import leftovers, shortcuts, warehouse
 from .session import Session
 
 # How long dbt may take to cancel its queries.
@@ -33,7 +32,9 @@ def main(channel_fd: int) -> None:
     session.run()
     answering.join()
     leftovers.remove_abandoned(temporary)
-    _exit_quickly()
+    with suppress(Exception):
+        warehouse.close_database_file()
+    shortcuts.exit_without_teardown()
 
 
 def _answer(channel: IO[str], session: Session) -> None:
@@ -54,16 +55,3 @@ def _stop_when_input_closes(session: Session, temporary: Path) -> None:
     if not session.ended.wait(GRACE_SECONDS):
         leftovers.remove_abandoned(temporary)
         os.killpg(0, signal.SIGKILL)
-
-
-def _exit_quickly() -> None:
-    """Adapters close their files in exit handlers. Freeing dbt's objects after that only costs time."""
-    with suppress(Exception):
-        warehouse.close_database_file()
-    if not hasattr(atexit, "_run_exitfuncs"):
-        return
-    atexit._run_exitfuncs()
-    with suppress(OSError):
-        sys.stdout.flush()
-        sys.stderr.flush()
-    os._exit(0)

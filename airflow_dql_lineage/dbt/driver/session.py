@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import queue
 import threading
 import time
@@ -15,8 +14,6 @@ from .fitting import best_effort
 from .lookups import Lookups
 
 BATCH_SECONDS = 2.0
-# Each node builds a Jinja context of thousands of objects. By default the collector would look at them many times.
-YOUNG_OBJECTS = 50_000
 # dbt fires these after parsing and before its first connection.
 PARSED_EVENTS = ("FoundStats", "ConcurrencyLine")
 
@@ -82,6 +79,7 @@ class Session:
         return self._lookups.describe(relations)
 
     def _invoke(self) -> Any:
+        shortcuts.pause_collector()
         from dbt.cli.main import dbtRunner
 
         if folder := self._request["packages_dir"]:
@@ -106,9 +104,7 @@ class Session:
 
     def _after_parsing(self) -> None:
         self._parsed = True
-        gc.freeze()
-        gc.set_threshold(YOUNG_OBJECTS)
-        gc.enable()
+        shortcuts.collect_rarely()
         with best_effort("skip dbt's debug events"):
             shortcuts.skip_unread_debug_events()
         if self._request["uses_warehouse"]:

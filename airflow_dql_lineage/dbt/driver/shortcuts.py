@@ -1,8 +1,13 @@
-"""Spares dbt work whose answer never changes, or is never read. None of it touches what dbt runs."""
+"""Spares dbt work whose answer never changes, or is never read. None of it touches what dbt runs.
+
+A shortcut stays only while `benchmarks/shortcuts.py` shows that it pays.
+"""
 
 from __future__ import annotations
 
+import atexit
 import functools
+import gc
 import hashlib
 import json
 import os
@@ -14,9 +19,34 @@ from typing import Any
 
 from .fitting import MisfitError, replace
 
+# Each node builds a Jinja context of thousands of objects. By default the collector would look at them many times.
+YOUNG_OBJECTS = 50_000
+
+
+def pause_collector() -> None:
+    """Switch the garbage collector off until `collect_rarely`. Importing and parsing allocate much and free little."""
+    gc.disable()
+
+
+def collect_rarely() -> None:
+    """Switch the collector on for the run, but not for the manifest, which lives to the end."""
+    gc.freeze()
+    gc.set_threshold(YOUNG_OBJECTS)
+    gc.enable()
+
+
+def exit_without_teardown() -> None:
+    """End the process once its exit handlers have run. Freeing dbt's objects one by one only costs time."""
+    if run_exit_handlers := getattr(atexit, "_run_exitfuncs", None):
+        run_exit_handlers()
+        with suppress(OSError):
+            sys.stdout.flush()
+            sys.stderr.flush()
+        os._exit(0)
+
 
 def keep_json_schemas(folder: str) -> None:
-    """dbt derives a JSON Schema from each class that it validates against. They depend on the installed code alone."""
+    """Keep the JSON Schemas that dbt derives from its classes on disk. They depend on the installed code alone."""
     from dbt_common.dataclass_schema import dbtClassMixin
 
     derive = dbtClassMixin.json_schema.__func__
@@ -46,7 +76,7 @@ def keep_json_schemas(folder: str) -> None:
 
 
 def name_behavior_source_quickly() -> None:
-    """To name the module that declares a behaviour flag, dbt reads the source of every frame on the stack."""
+    """Name the module that declares a behaviour flag from the stack alone. dbt reads the source of every frame."""
     from dbt_common import behavior_flags
 
     found = vars(behavior_flags.BehaviorFlagRendered)["_default_source"]
@@ -66,7 +96,7 @@ def name_behavior_source_quickly() -> None:
 
 
 def skip_unread_debug_events() -> None:
-    """dbt builds two protobuf messages for each debug event, a fifth of a small node's time, also when unlogged."""
+    """Drop debug events that no log takes. dbt builds two protobuf messages for each, even then."""
     from dbt_common.events.base_types import BaseEvent, DebugLevel, EventLevel
     from dbt_common.events.event_manager_client import get_event_manager
     from dbt_common.events.types import SystemStdOut
@@ -97,7 +127,7 @@ def skip_unread_debug_events() -> None:
 
 
 def _is_installed(kind: type) -> bool:
-    """An editable install can change without a new version."""
+    """Whether the class comes from a release. An editable install can change without a new version."""
     return "site-packages" in Path(sys.modules[kind.__module__].__file__ or "").parts
 
 
