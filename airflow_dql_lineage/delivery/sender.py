@@ -19,8 +19,6 @@ from airflow_dql_lineage.delivery.routes import Destination
 from airflow_dql_lineage.delivery.tally import Outcome, Tally
 from airflow_dql_lineage.delivery.workload import Workload
 
-__all__ = ["OnError", "Sender", "Tally"]
-
 MAX_UNSTORED_BYTES = 128 * 2**20
 SURVEY_EVERY = 0.1
 SURVEY_SHARE = 0.1  # Of the time, so that listing a long queue does not starve the task.

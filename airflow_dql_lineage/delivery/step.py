@@ -36,6 +36,7 @@ class StepRun:
     # None while lineage is off.
     _send: Callable[[Callable[[], RunEvent]], None] | None = field(repr=False)
     _state: RunState | None = field(default=None, repr=False)
+    _started_at: datetime | None = field(default=None, repr=False)
     _lock: threading.Lock = field(default_factory=threading.Lock, repr=False)
 
     def add(self, *, inputs: Datasets | None = None, outputs: Datasets | None = None) -> None:
@@ -48,6 +49,7 @@ class StepRun:
         with self._lock:
             if self._send and self._state is None:
                 self._state = RunState.START
+                time = self._started_at = time or datetime.now(UTC)
                 self._send(lambda: self._event(RunState.START, time, self.outputs if names_outputs else [], {}))
 
     def end(self, failure: str | None, time: datetime | None = None) -> None:
@@ -55,7 +57,8 @@ class StepRun:
         with self._lock:
             state, was_started = RunState.FAIL if failure else RunState.COMPLETE, self._state is RunState.START
             self._state = state
-            if self._send and was_started:
+            if self._send and was_started and self._started_at:
+                time = max(time or datetime.now(UTC), self._started_at)  # The clock may have been set back.
                 error = failure and error_message_run.ErrorMessageRunFacet(failure, "python", producer=PRODUCER)
                 facets = {"errorMessage": error} if error else {}
                 self._send(lambda: self._event(state, time, [] if failure else self.outputs, facets))

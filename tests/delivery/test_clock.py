@@ -1,10 +1,13 @@
 """A clock that is set back."""
 
 import time
+from datetime import datetime, timedelta
+from types import SimpleNamespace
 
 import pytest
 
-from airflow_dql_lineage.delivery import backlog, entry, folders
+from airflow_dql_lineage import create_emitter
+from airflow_dql_lineage.delivery import backlog, entry, folders, step
 from tests.delivery.events import build, event, send, steps, store, transport
 from tests.support.receiver import failing
 
@@ -30,6 +33,13 @@ def test_an_end_that_another_process_stores_stays_behind_its_start(receiver, out
     store(sender, [end])
     backlog.replay(sender)
     assert steps(receiver.events) == [("task", "START"), ("task", "COMPLETE")]
+
+
+def test_a_python_step_does_not_end_before_its_start(receiver, outbox, monkeypatch):
+    with create_emitter(receiver.url, outbox=outbox).wrap("job"):
+        monkeypatch.setattr(step, "datetime", SimpleNamespace(now=lambda zone: datetime.now(zone) - timedelta(days=1)))
+    start, end = receiver.events
+    assert end["eventTime"] == start["eventTime"]
 
 
 def test_a_retry_after_ends_in_time_for_the_task_that_got_it(receiver, outbox, set_back):
