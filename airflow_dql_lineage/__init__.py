@@ -30,12 +30,12 @@ if TYPE_CHECKING:
     from airflow_dql_lineage.dbt.config import TestBehavior as TestBehavior
     from airflow_dql_lineage.dbt.config import TestIndirectSelection as TestIndirectSelection
     from airflow_dql_lineage.delivery import OutboxTransport as OutboxTransport
-    from airflow_dql_lineage.delivery.emitter import create_emitter as create_emitter
     from airflow_dql_lineage.dql import build_events_from_manifest as build_events_from_manifest
     from airflow_dql_lineage.dql import emit_project_snapshot as emit_project_snapshot
     from airflow_dql_lineage.errors import DqlLineageError as DqlLineageError
     from airflow_dql_lineage.lineage.identity import Dataset as Dataset
-    from airflow_dql_lineage.lineage.plain_sql import sql_datasets as sql_datasets
+    from airflow_dql_lineage.steps.emitter import create_emitter as create_emitter
+    from airflow_dql_lineage.steps.plain_sql import sql_datasets as sql_datasets
 
 _MODULES = {
     "dbt_asset": "airflow.assets",
@@ -59,12 +59,12 @@ _MODULES = {
     "TestBehavior": "dbt.config",
     "TestIndirectSelection": "dbt.config",
     "OutboxTransport": "delivery",
-    "create_emitter": "delivery.emitter",
+    "create_emitter": "steps.emitter",
     "build_events_from_manifest": "dql",
     "emit_project_snapshot": "dql",
     "DqlLineageError": "errors",
     "Dataset": "lineage.identity",
-    "sql_datasets": "lineage.plain_sql",
+    "sql_datasets": "steps.plain_sql",
 }
 
 __all__ = list(_MODULES)

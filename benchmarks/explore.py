@@ -26,8 +26,8 @@ from playwright.sync_api import sync_playwright
 
 from airflow_dql_lineage.cli.sources import read_graph
 from airflow_dql_lineage.explore.impact import Node, Walker
+from airflow_dql_lineage.lineage.dbt_run import DbtRunLineage
 from airflow_dql_lineage.lineage.events import Parent, RunRef, parse_time
-from airflow_dql_lineage.lineage.invocation import InvocationLineage
 from benchmarks.make_project import generate
 
 REPEATS = 3
@@ -80,7 +80,7 @@ def make_events(models: int, work: Path, out: Path) -> None:
         }
     metadata = {"invocation_id": str(uuid.uuid4()), "dbt_version": "1.11.0", "project_name": "bench"}
     plan = {"manifest": {"metadata": metadata, "nodes": nodes}, "selected": [], "target": "dev"}
-    lineage = InvocationLineage.of_plan(
+    lineage = DbtRunLineage.of_plan(
         plan | {"connection": {"type": "duckdb"}},
         work,
         lambda names: {"tables": [tables[name] for name in names], "unknown": []},

@@ -66,3 +66,9 @@ def new_airflow(tmp_path_factory):
 @pytest.fixture
 def airflow(new_airflow):
     return new_airflow()
+
+
+@pytest.fixture
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("AIRFLOW__DQL_LINEAGE__CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("CASE_DB", str(tmp_path / "warehouse.duckdb"))

@@ -16,7 +16,7 @@ def with_connection(invocation: Invocation) -> Iterator[Invocation]:
     if conn_id is None:
         yield invocation
         return
-    from airflow_dql_lineage.dbt.connections import SUPPORTED, target_from_connection, with_target
+    from airflow_dql_lineage.dbt.connection_profiles import SUPPORTED, target_from_connection, with_target
 
     try:
         connection = BaseHook.get_connection(conn_id)

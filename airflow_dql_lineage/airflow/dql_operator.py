@@ -68,8 +68,8 @@ class DqlSnapshotOperator(DbtOperator):
             return
         from airflow_dql_lineage.airflow.outbox import delivering
         from airflow_dql_lineage.airflow.redaction import task_masker
-        from airflow_dql_lineage.delivery.surroundings import AirflowTask
         from airflow_dql_lineage.dql.snapshot import DqlProject, Snapshot
+        from airflow_dql_lineage.steps.surroundings import AirflowTask
 
         parent = AirflowTask(self, context["ti"]).parent
         dag = self.get_dag()

@@ -23,12 +23,12 @@ from airflow_dql_lineage.dbt.config import (
     TestBehavior,
 )
 from airflow_dql_lineage.dbt.errors import ConfigError, DbtEnvironmentError
-from airflow_dql_lineage.dbt.layout_cache import Dependencies, Layout, cached_layout
 from airflow_dql_lineage.dbt.rendered import as_vars
 from airflow_dql_lineage.dbt.selection import selection_flags
+from airflow_dql_lineage.group.layout_cache import Dependencies, Layout, cached_layout
 
 if TYPE_CHECKING:
-    from airflow_dql_lineage.dbt.graph import Graph
+    from airflow_dql_lineage.group.graph import Graph
 
 
 @dataclass
@@ -52,7 +52,7 @@ class _Request:
     interpreter: tuple[ExecutionMode, Any, Any, Any]
 
     def make(self, needs: Dependencies) -> Layout:
-        from airflow_dql_lineage.dbt import listing
+        from airflow_dql_lineage.group import listing
 
         if not self.manifest:
             return self._ask_dbt(needs, self._lay_out)
@@ -72,14 +72,14 @@ class _Request:
             ) from None
 
     def _lay_out(self, graph: Graph, selected: list[str]) -> Layout:
-        from airflow_dql_lineage.dbt.layout import Options, lay_out
+        from airflow_dql_lineage.group.layout import Options, lay_out
 
         options = Options(self.test_behavior, self.detach_tests, self.assets, self.project_name, not self.listing)
         return {"steps": lay_out(graph, selected, options), "hooks": graph.hooks}
 
     def _ask_dbt(self, needs: Dependencies, lay_out: Callable[[Graph, list[str]], Layout]) -> Layout:
-        from airflow_dql_lineage.dbt import listing
         from airflow_dql_lineage.dbt.runner import Invocation
+        from airflow_dql_lineage.group import listing
 
         invocation = Invocation(
             command=self.selection,

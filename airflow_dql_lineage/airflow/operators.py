@@ -17,8 +17,8 @@ from airflow_dql_lineage.airflow.private_env import PrivateEnv, PrivatePartial, 
 from airflow_dql_lineage.airflow.task_lineage import TaskLineage
 from airflow_dql_lineage.dbt.command_flags import flags_for, refuse_selection
 from airflow_dql_lineage.dbt.config import ExecutionMode, ProfileConfig
+from airflow_dql_lineage.dbt.cosmos_arguments import without_lacking
 from airflow_dql_lineage.dbt.errors import ConfigError
-from airflow_dql_lineage.dbt.lacking import without_lacking
 from airflow_dql_lineage.dbt.rendered import as_vars, unless_nothing
 from airflow_dql_lineage.dbt.selection import as_list, selection_flags, single_name
 

@@ -19,14 +19,14 @@ from airflow_dql_lineage.dbt.process import Json
 from airflow_dql_lineage.dbt.runner import DbtRunner, Describe
 from airflow_dql_lineage.dbt.secrets import ProjectSecrets
 from airflow_dql_lineage.dbt.selection import names_node
-from airflow_dql_lineage.delivery.surroundings import AirflowTask
 from airflow_dql_lineage.errors import DqlLineageError
 from airflow_dql_lineage.lineage.events import NodeRun
 from airflow_dql_lineage.lineage.facets import extraction_error
 from airflow_dql_lineage.lineage.identity import Renames
+from airflow_dql_lineage.steps.surroundings import AirflowTask
 
 if TYPE_CHECKING:
-    from airflow_dql_lineage.lineage.invocation import InvocationLineage
+    from airflow_dql_lineage.lineage.dbt_run import DbtRunLineage
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ class Reporter:
         self._include_sql = include_sql
         self._client: OpenLineageClient | None = None
         self._masker = task_masker(ProjectSecrets.of(runner))
-        self._lineage: InvocationLineage | None = None
+        self._lineage: DbtRunLineage | None = None
         self._has_selection = False
         self._own_id: str | None = None
         self._own_run: NodeRun | None = None
@@ -60,13 +60,13 @@ class Reporter:
     def started(self) -> None:
         with self._guard():
             # sqlglot loads while dbt does.
-            import_module("airflow_dql_lineage.lineage.invocation")
+            import_module("airflow_dql_lineage.lineage.dbt_run")
 
     def planned(self, plan: Json, describe: Describe) -> None:
         with self._guard():
-            from airflow_dql_lineage.lineage.invocation import InvocationLineage
+            from airflow_dql_lineage.lineage.dbt_run import DbtRunLineage
 
-            self._lineage = InvocationLineage.of_plan(
+            self._lineage = DbtRunLineage.of_plan(
                 plan,
                 self._runner.invocation.project_dir,
                 describe,
@@ -119,7 +119,7 @@ class Reporter:
             if self._all_runs is not None:
                 self._all_runs.append(run)
 
-    def _fill_own_event(self, lineage: InvocationLineage) -> None:
+    def _fill_own_event(self, lineage: DbtRunLineage) -> None:
         own = self._own
         if run := self._own_run:
             own.inputs, own.outputs, own.job_facets = run.inputs, run.outputs, run.job_facets

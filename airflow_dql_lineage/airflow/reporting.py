@@ -56,7 +56,7 @@ def _start(
         return None
     from airflow_dql_lineage.airflow.outbox import delivering
     from airflow_dql_lineage.airflow.reporter import Reporter
-    from airflow_dql_lineage.delivery.surroundings import AirflowTask
+    from airflow_dql_lineage.steps.surroundings import AirflowTask
 
     include_sql = settings.include_sql() and policy.include_source_code
     reporter = Reporter(AirflowTask(operator, task_instance), runner, own_node, own, include_sql)

@@ -27,8 +27,8 @@ from airflow_dql_lineage.airflow.operators import (
 from airflow_dql_lineage.airflow.private_env import PrivateEnv
 from airflow_dql_lineage.dbt.command_flags import refuse_selection
 from airflow_dql_lineage.dbt.config import ExecutionConfig, ExecutionMode, ProfileConfig, ProjectConfig, RenderConfig
+from airflow_dql_lineage.dbt.cosmos_arguments import without_lacking
 from airflow_dql_lineage.dbt.errors import ConfigError
-from airflow_dql_lineage.dbt.lacking import without_lacking
 
 if AIRFLOW_V_3_0_PLUS:
     from airflow.providers.standard.operators.empty import EmptyOperator

@@ -17,8 +17,8 @@ from airflow_dql_lineage.dbt.runner import DbtRunner, Describe, Invocation
 from airflow_dql_lineage.dbt.secrets import ProjectSecrets
 from airflow_dql_lineage.errors import DqlLineageError
 from airflow_dql_lineage.lineage.artifacts import ArtifactError, Artifacts, read_catalog
+from airflow_dql_lineage.lineage.dbt_run import DbtRunLineage
 from airflow_dql_lineage.lineage.identity import Renames
-from airflow_dql_lineage.lineage.invocation import InvocationLineage
 from airflow_dql_lineage.lineage.manifest import Json
 from airflow_dql_lineage.lineage.masking import Masker
 
@@ -44,7 +44,7 @@ class DbtProject:
         given = self.target_path or os.environ.get("DBT_TARGET_PATH")
         return self.folder / (given or project_setting(self.folder, "target-path", "target"))
 
-    def with_lineage(self, artifacts: Artifacts, use: Callable[[InvocationLineage], Result]) -> Result:
+    def with_lineage(self, artifacts: Artifacts, use: Callable[[DbtRunLineage], Result]) -> Result:
         """Call `use` with a reader for these artifacts. The warehouse is within reach until it returns."""
         adapter = artifacts.manifest["metadata"].get("adapter_type") or "unknown"
         runner: DbtRunner | None = None
@@ -58,7 +58,7 @@ class DbtProject:
             if not (self.dataset_namespace or self.target or artifacts.arguments.get("target")):
                 log.info("Using the profile's default target, '%s'. --target picks another.", place["target"])
             selected = [result["unique_id"] for result in artifacts.results]
-            lineage = InvocationLineage.of_plan(
+            lineage = DbtRunLineage.of_plan(
                 {**place, "manifest": artifacts.manifest, "selected": selected},
                 self.folder.absolute(),
                 describe,

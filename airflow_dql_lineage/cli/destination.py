@@ -12,7 +12,7 @@ from openlineage.client.event_v2 import RunEvent
 from openlineage.client.serde import Serde
 
 from airflow_dql_lineage.delivery import OutboxConfig, OutboxError, OutboxTransport
-from airflow_dql_lineage.delivery.emitter_client import find_client
+from airflow_dql_lineage.steps.emitter_client import find_client
 
 log = logging.getLogger(__name__)
 

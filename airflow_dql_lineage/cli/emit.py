@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from airflow_dql_lineage.lineage.invocation import InvocationLineage
+    from airflow_dql_lineage.lineage.dbt_run import DbtRunLineage
 
 FOLDER = click.Path(file_okay=False, path_type=Path)
 DATASET_NAMES = click.option(
@@ -78,7 +78,7 @@ def emit(
     artifacts = read_run(project.artifacts_dir)
     given_parent = Parent(RunRef(*parent), RunRef(*parent)) if parent else None
 
-    def send(lineage: "InvocationLineage") -> None:
+    def send(lineage: "DbtRunLineage") -> None:
         if not (project.target or artifacts.arguments.get("target")):
             check_warehouse(lineage, artifacts)
         with sink as emit_event:

@@ -54,7 +54,7 @@ def status(url: str | None, folder: str | None) -> None:
 
 def _transport(url: str | None, folder: str | None) -> "OutboxTransport":
     from airflow_dql_lineage.delivery import OutboxConfig, OutboxError, OutboxTransport
-    from airflow_dql_lineage.delivery.emitter_client import settings_with_api_key
+    from airflow_dql_lineage.steps.emitter_client import settings_with_api_key
 
     if url:
         transport = OutboxTransport(OutboxConfig(settings_with_api_key(url, "--url")))

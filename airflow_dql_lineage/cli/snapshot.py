@@ -71,9 +71,9 @@ def snapshot(
     from airflow_dql_lineage.cli.dbt_project import masker_of
     from airflow_dql_lineage.dbt.profiles import LogFilter
     from airflow_dql_lineage.dbt.secrets import ProjectSecrets
-    from airflow_dql_lineage.delivery.surroundings import parent_in_environment
     from airflow_dql_lineage.dql.snapshot import DqlProject, Snapshot
     from airflow_dql_lineage.lineage.identity import Renames
+    from airflow_dql_lineage.steps.surroundings import parent_in_environment
 
     if not dbt_project and (variables or any(project_options.values())):
         raise click.UsageError("The options about dbt and its warehouse need --dbt-project.")

@@ -11,7 +11,7 @@ import click
 if TYPE_CHECKING:
     from airflow_dql_lineage.explore.files import Found
     from airflow_dql_lineage.explore.graph import Graph
-    from airflow_dql_lineage.lineage.invocation import InvocationLineage
+    from airflow_dql_lineage.lineage.dbt_run import DbtRunLineage
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +69,7 @@ def _project_events(folder: Path, before: "Graph | None", options: dict[str, Any
     artifacts = read_compiled(folder, project.artifacts_dir)
     former = {table.dbt_id or table.name: list(table.columns) for table in (before.tables.values() if before else ())}
 
-    def events(connected: "InvocationLineage") -> "list[Found]":
+    def events(connected: "DbtRunLineage") -> "list[Found]":
         compiled = CompiledProject(connected, artifacts, former)
         found = [(str(folder), msgspec.json.encode(event)) for event in compiled.events()]
         _log_gaps(folder, list(dict.fromkeys(compiled.problems)))

@@ -6,8 +6,8 @@ from enum import Enum, StrEnum
 from pathlib import Path
 from typing import Any, Self
 
+from airflow_dql_lineage.dbt.cosmos_arguments import without_lacking
 from airflow_dql_lineage.dbt.errors import ConfigError
-from airflow_dql_lineage.dbt.lacking import without_lacking
 from airflow_dql_lineage.dbt.profile_mappings import adapter_of_mapping
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+from airflow_dql_lineage.dbt.cosmos_arguments import without_lacking
 from airflow_dql_lineage.dbt.errors import ConfigError
-from airflow_dql_lineage.dbt.lacking import without_lacking
 
 
 class ProfileMapping:

@@ -11,9 +11,9 @@ import time
 
 from airflow_dql_lineage.delivery.alerts import Alerts, OnError
 from airflow_dql_lineage.delivery.attempt import Attempt
+from airflow_dql_lineage.delivery.backoff import Pace
 from airflow_dql_lineage.delivery.entry import Entry
 from airflow_dql_lineage.delivery.errors import DeliveryError, OutboxError
-from airflow_dql_lineage.delivery.pace import Pace
 from airflow_dql_lineage.delivery.queue import Queue
 from airflow_dql_lineage.delivery.routes import Destination
 from airflow_dql_lineage.delivery.tally import Outcome, Tally

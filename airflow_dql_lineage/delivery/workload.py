@@ -3,7 +3,7 @@
 import copy
 
 from airflow_dql_lineage.delivery.entry import Entry
-from airflow_dql_lineage.delivery.plan import Plan
+from airflow_dql_lineage.delivery.order import Plan
 from airflow_dql_lineage.delivery.queue import Listing
 from airflow_dql_lineage.delivery.tally import Outcome, Tally
 

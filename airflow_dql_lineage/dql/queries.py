@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from sqlglot import exp
 
 from airflow_dql_lineage.dql.graph import Node, Step
-from airflow_dql_lineage.dql.partial import columns_in_use
 from airflow_dql_lineage.dql.semantics import Semantics
 from airflow_dql_lineage.dql.tables import Tables
 from airflow_dql_lineage.dql.templates import SEMANTIC_MARK, Reference, Template, read_template
+from airflow_dql_lineage.dql.used_columns import columns_in_use
 from airflow_dql_lineage.lineage.columns import ColumnLineage, InputColumn, input_columns
 from airflow_dql_lineage.lineage.identity import Dataset
 from airflow_dql_lineage.lineage.naming import dotted

@@ -9,7 +9,7 @@ from airflow_dql_lineage.lineage.manifest import config
 from airflow_dql_lineage.lineage.reads import Reader, Reads
 from airflow_dql_lineage.lineage.relations import Relation, Relations
 from airflow_dql_lineage.lineage.seeds import seed_columns
-from airflow_dql_lineage.lineage.snapshots import snapshot_columns, with_snapshot_columns
+from airflow_dql_lineage.lineage.snapshot_columns import snapshot_columns, with_snapshot_columns
 from airflow_dql_lineage.sql import (
     Column,
     Origin,

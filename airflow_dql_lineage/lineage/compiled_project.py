@@ -16,9 +16,9 @@ from airflow_dql_lineage.lineage import columns
 from airflow_dql_lineage.lineage.artifacts import ArtifactError, Artifacts, read_artifact
 from airflow_dql_lineage.lineage.catalog import Catalog, Table
 from airflow_dql_lineage.lineage.datasets import column_lineage_facet
+from airflow_dql_lineage.lineage.dbt_run import DbtRunLineage
 from airflow_dql_lineage.lineage.events import NodeRun
 from airflow_dql_lineage.lineage.identity import Dataset
-from airflow_dql_lineage.lineage.invocation import InvocationLineage
 from airflow_dql_lineage.lineage.manifest import BUILT_TYPES, Json, Manifest, is_relation
 from airflow_dql_lineage.lineage.reads import Reader, Reads
 from airflow_dql_lineage.lineage.relations import Relations
@@ -95,8 +95,8 @@ class _InputsOnly(Catalog):
         return self.relations.catalog.lacks(name)
 
 
-class CompiledProject(InvocationLineage):
-    def __init__(self, connected: InvocationLineage, artifacts: Artifacts, former: FormerColumns | None = None) -> None:
+class CompiledProject(DbtRunLineage):
+    def __init__(self, connected: DbtRunLineage, artifacts: Artifacts, former: FormerColumns | None = None) -> None:
         """`former` lets a query that names a column which is gone keep its edge from that column."""
         self._today = connected.relations
         self._results = artifacts.results

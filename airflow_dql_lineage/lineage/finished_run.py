@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from openlineage.client.event_v2 import Job, RunEvent
 
 from airflow_dql_lineage.lineage.artifacts import ArtifactError, Artifacts
+from airflow_dql_lineage.lineage.dbt_run import DID_NOT_RUN, DbtRunLineage
 from airflow_dql_lineage.lineage.events import NodeRun, Parent, RunRef, parse_time
-from airflow_dql_lineage.lineage.invocation import DID_NOT_RUN, InvocationLineage
 from airflow_dql_lineage.lineage.node_runs import GOOD_STATUSES
 
 RELATIONS_CHECKED = 20
 
 
-def check_warehouse(lineage: InvocationLineage, artifacts: Artifacts) -> None:
+def check_warehouse(lineage: DbtRunLineage, artifacts: Artifacts) -> None:
     """dbt does not record a target that was the default, and the default here may be another."""
     built = lineage.manifest.relations(one["unique_id"] for one in artifacts.results if one["status"] == "success")
     names = [lineage.relations.name_of(node) for node in built[:RELATIONS_CHECKED] if node.get("schema")]
@@ -24,7 +24,7 @@ def check_warehouse(lineage: InvocationLineage, artifacts: Artifacts) -> None:
 
 
 def finished_run_events(
-    lineage: InvocationLineage, artifacts: Artifacts, namespace: str, job_name: str | None, parent: Parent | None
+    lineage: DbtRunLineage, artifacts: Artifacts, namespace: str, job_name: str | None, parent: Parent | None
 ) -> Iterator[RunEvent]:
     """The nodes are children of `parent`, or else of a run that stands for the dbt command."""
     if parent:
@@ -46,6 +46,6 @@ def finished_run_events(
     yield command.events(job, None)[1]
 
 
-def _node_events(lineage: InvocationLineage, artifacts: Artifacts, parent: Parent) -> Iterator[RunEvent]:
+def _node_events(lineage: DbtRunLineage, artifacts: Artifacts, parent: Parent) -> Iterator[RunEvent]:
     for run in lineage.read(artifacts.results):
         yield from run.child_events(parent)

@@ -11,7 +11,8 @@ from tests.support.dbt import run_dbt
 from tests.support.projects import PROFILES, query, write_project
 
 FILES = {
-    "models/a.sql": "{{ config(tags=['invocation_id'], post_hook=\"log '{{ invocation_id }}'\") }}\nselect '{{ run_started_at }}'",
+    "models/a.sql": "{{ config(tags=['invocation_id'], post_hook=\"log '{{ invocation_id }}'\") }}"
+    "select '{{ run_started_at }}'",
     "models/b.sql": "{{ config(enabled=is_on()) }} select '{{ env_var('DAY') }}' from {{ ref('a') }}",
     "models/sources.yml": "sources: [{name: raw, schema: \"{{ env_var('RAW') }}\"}]",
     "macros/switch.sql": """

@@ -7,7 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from airflow_dql_lineage import create_emitter
-from airflow_dql_lineage.delivery import backlog, entry, folders, step
+from airflow_dql_lineage.delivery import backlog, entry, folders
+from airflow_dql_lineage.steps import step
 from tests.delivery.events import build, event, send, steps, store, transport
 from tests.support.receiver import failing
 

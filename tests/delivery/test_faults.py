@@ -9,7 +9,7 @@ from openlineage.client.event_v2 import OutputDataset
 from openlineage.client.facet_v2 import column_lineage_dataset as lineage
 from openlineage.client.facet_v2 import extraction_error_run
 
-from airflow_dql_lineage.delivery import DeliveryError, backlog, pace, shipment
+from airflow_dql_lineage.delivery import DeliveryError, backlog, backoff, shipment
 from airflow_dql_lineage.delivery.shipment import Patience
 from tests.delivery.events import (
     assert_all_in_order,
@@ -165,7 +165,7 @@ def test_a_bad_event_that_all_others_follow_by_dataset_is_set_aside_in_the_end(r
 
 
 def test_an_outage_in_which_events_are_tried_out_of_turn_keeps_the_order(receiver, outbox, monkeypatch):
-    monkeypatch.setattr(pace, "STUCK_AFTER", 0.05)
+    monkeypatch.setattr(backoff, "STUCK_AFTER", 0.05)
     tried = set()
     receiver.fault = lambda sent: tried.add(sent["job"]["name"]) or 500
     sender, events = transport(receiver.transport, outbox), project_build()[1:-1]

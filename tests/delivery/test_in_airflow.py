@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from airflow_dql_lineage.delivery import backlog
-from airflow_dql_lineage.delivery.emitter_client import find_client
 from airflow_dql_lineage.delivery.shipment import Patience
+from airflow_dql_lineage.steps.emitter_client import find_client
 from tests.delivery.events import assert_all_in_order, build, event, steps, store, transport
 from tests.support.receiver import HANG, Receiver, failing
 

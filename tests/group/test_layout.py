@@ -7,9 +7,11 @@ from collections import Counter
 import pytest
 
 from airflow_dql_lineage.dbt.config import TestBehavior
-from airflow_dql_lineage.dbt.graph import Graph
-from airflow_dql_lineage.dbt.layout import Options, lay_out
+from airflow_dql_lineage.group.graph import Graph
+from airflow_dql_lineage.group.layout import Options, lay_out
 from tests.support.projects import write_project
+
+pytestmark = pytest.mark.usefixtures("own_cache")
 
 
 def task_id(step):

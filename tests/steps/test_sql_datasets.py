@@ -13,7 +13,7 @@ import pytest
 import sqlalchemy
 
 from airflow_dql_lineage import Dataset, sql_datasets
-from airflow_dql_lineage.lineage import connections
+from airflow_dql_lineage.steps import open_database
 
 TABLES = """
 create table orders (id integer, customer_id integer, total integer);
@@ -284,7 +284,7 @@ def test_a_bare_name_that_two_schemas_could_get_is_left_out(pg):
 
 
 def test_a_driver_that_we_do_not_know_is_asked_through_sqlalchemy(postgres_url, schema, monkeypatch):
-    monkeypatch.setattr(connections, "_of_driver", lambda *_: None)
+    monkeypatch.setattr(open_database, "_of_driver", lambda *_: None)
     found = sql_datasets(f"insert into report {SALES}", f"{postgres_url}?options=-csearch_path%3D{schema}")
     assert found.outputs[0].name.endswith(f".{schema}.report")
     assert lineage(found.outputs[0]) == REPORT_LINEAGE
@@ -306,7 +306,7 @@ def test_a_server_out_of_reach_is_named_by_its_url(url, namespace, name, monkeyp
     def unreachable(url):
         raise ConnectionError(url.render_as_string(hide_password=False))
 
-    monkeypatch.setattr(connections, "_own_engine", unreachable)
+    monkeypatch.setattr(open_database, "_own_engine", unreachable)
     assert sql_datasets("select * from orders where id = %s", url).inputs == [Dataset(namespace, name)]
     assert "could not be asked" in caplog.text
     assert "hunter2" not in caplog.text

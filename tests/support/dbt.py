@@ -12,8 +12,8 @@ from airflow_dql_lineage.cli.dbt_project import masker_of
 from airflow_dql_lineage.dbt.runner import DbtRunner, Invocation
 from airflow_dql_lineage.dbt.secrets import ProjectSecrets
 from airflow_dql_lineage.errors import DqlLineageError
+from airflow_dql_lineage.lineage.dbt_run import DbtRunLineage
 from airflow_dql_lineage.lineage.events import Parent, RunRef
-from airflow_dql_lineage.lineage.invocation import InvocationLineage
 from airflow_dql_lineage.lineage.masking import Masker
 from tests.support.events import Events
 
@@ -25,7 +25,7 @@ class DbtResult:
     events: Events = field(default_factory=Events)
     lines: list = field(default_factory=list)
     error: Exception | None = None
-    lineage: InvocationLineage | None = None
+    lineage: DbtRunLineage | None = None
     masker: Masker | None = None
 
     @property
@@ -37,7 +37,7 @@ class DbtResult:
         self.parent = Parent(task, task)
 
     def planned(self, plan, describe):
-        self.lineage = InvocationLineage.of_plan(plan, self.project, describe, masker=self.masker, **self.options)
+        self.lineage = DbtRunLineage.of_plan(plan, self.project, describe, masker=self.masker, **self.options)
 
     def finished(self, results):
         assert self.lineage, self.log

@@ -12,8 +12,6 @@ from sqlglot import exp
 from airflow_dql_lineage.errors import DqlLineageError
 from airflow_dql_lineage.lineage.catalog import Table
 from airflow_dql_lineage.lineage.columns import ColumnLineage, InputColumn, input_columns, without_unnamed
-from airflow_dql_lineage.lineage.connections import open_database
-from airflow_dql_lineage.lineage.databases import Database
 from airflow_dql_lineage.lineage.datasets import column_lineage_facet
 from airflow_dql_lineage.lineage.described import table_facets
 from airflow_dql_lineage.lineage.identity import Dataset, configured_renames, file_dataset, logical_namespace
@@ -31,6 +29,8 @@ from airflow_dql_lineage.sql import (
 )
 from airflow_dql_lineage.sql.dialects import rules_for
 from airflow_dql_lineage.sql.statements import fills_by_position
+from airflow_dql_lineage.steps.databases import Database
+from airflow_dql_lineage.steps.open_database import open_database
 
 log = logging.getLogger(__name__)
 

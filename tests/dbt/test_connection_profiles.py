@@ -8,8 +8,10 @@ import pytest
 import yaml
 
 from airflow_dql_lineage import DqlLineageError, ProfileConfig
-from airflow_dql_lineage.dbt.connections import target_from_connection, with_target
+from airflow_dql_lineage.dbt.connection_profiles import target_from_connection, with_target
 from tests.support.dbt import invocation
+
+pytestmark = pytest.mark.usefixtures("own_cache")
 
 PEM = "-----BEGIN PRIVATE KEY-----\nhunter2\n-----END PRIVATE KEY-----\n"
 KEY = {"project_id": "acme", "private_key": PEM, "token_uri": "https://token.invalid"}

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from airflow_dql_lineage.dbt import watch
 from airflow_dql_lineage.dbt.cache import cache_key, private_folder
+from airflow_dql_lineage.group import dependencies
 from airflow_dql_lineage.version import __version__
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ class Dependencies:
 
     def add(self, path: Path) -> None:
         if str(path) not in self.files:
-            self.files[str(path)] = watch.files_digest([str(path)])
+            self.files[str(path)] = dependencies.files_digest([str(path)])
 
 
 def cached_layout(
@@ -66,7 +66,7 @@ def cached_layout(
 
 def _entry_file(index: Path, variables: list[str] | None, env: Mapping[str, str]) -> Path:
     """The index names the variables that count. Processes that differ in them each keep their own entry."""
-    return index.with_stem(f"{index.stem}-{watch.env_digest(variables, env)}")
+    return index.with_stem(f"{index.stem}-{dependencies.env_digest(variables, env)}")
 
 
 def _read(index: Path, env: Mapping[str, str]) -> Layout | None:
@@ -75,7 +75,7 @@ def _read(index: Path, env: Mapping[str, str]) -> Layout | None:
         entry = json.loads(file.read_bytes())
     except (OSError, ValueError):
         return None
-    if any(watch.files_digest([path]) != digest for path, digest in entry["files"].items()):
+    if any(dependencies.files_digest([path]) != digest for path, digest in entry["files"].items()):
         return None
     with suppress(OSError):
         os.utime(index)

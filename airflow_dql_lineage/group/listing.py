@@ -9,15 +9,17 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
-from airflow_dql_lineage.dbt import connections, faults, packages, watch
+from airflow_dql_lineage.dbt import faults, packages
+from airflow_dql_lineage.dbt.connection_profiles import PROFILE_RULES, stand_in_target, with_target
 from airflow_dql_lineage.dbt.errors import ConfigError, DbtEnvironmentError, DbtProfileError, DbtProjectError
-from airflow_dql_lineage.dbt.graph import Graph
-from airflow_dql_lineage.dbt.layout_cache import Dependencies, Layout
 from airflow_dql_lineage.dbt.profiles import find_profiles_file
 from airflow_dql_lineage.dbt.project_files import outlying_folders
 from airflow_dql_lineage.dbt.runner import DbtRunner, Invocation
 from airflow_dql_lineage.dbt.work_folder import work_folder
 from airflow_dql_lineage.errors import DqlLineageError
+from airflow_dql_lineage.group import dependencies
+from airflow_dql_lineage.group.graph import Graph
+from airflow_dql_lineage.group.layout_cache import Dependencies, Layout
 
 LIST = ("ls", "--quiet", "--output", "json", "--output-keys", "unique_id")
 STATE_FILES = ("manifest.json", "run_results.json", "sources.json")
@@ -88,7 +90,7 @@ def ask_dbt(
     layout = _with_stand_ins(ask, lambda: _stand_ins(invocation, run_variables, watched))
     if packages_dir:
         needs.add(packages_dir)
-    needs.variables = watch.variables_read(needs.files)
+    needs.variables = dependencies.variables_read(needs.files)
     if needs.variables is not None:
         # Arguments can read the environment too.
         needs.variables += re.findall(r"env_var\W+(\w+)", f"{invocation.vars} {invocation.profile.profile_args}")
@@ -113,7 +115,7 @@ def _stand_ins(invocation: Invocation, run_variables: list[str] | None, paths: I
     if run_variables == []:
         return {}
     stand_ins: dict[str, str] = {}
-    for text in chain(watch.texts(paths), [f"{invocation.vars} {invocation.profile.profile_args}"]):
+    for text in chain(dependencies.texts(paths), [f"{invocation.vars} {invocation.profile.profile_args}"]):
         for name, as_bool in re.findall(REQUIRED_VARIABLE, text):
             if (run_variables is None or name in run_variables) and name not in os.environ | dict(invocation.env):
                 # Digits pass for text, a number and a port.
@@ -126,16 +128,16 @@ def _without_connection(
 ) -> Layout:
     """Only the connection knows its type, so unless we are told, try each adapter and see whether it matters."""
     arguments = invocation.profile.profile_args
-    adapters = [arguments["type"]] if "type" in arguments else [a for a in connections.WAREHOUSES if a in installed]
+    adapters = [arguments["type"]] if "type" in arguments else [a for a in PROFILE_RULES if a in installed]
     layouts, errors = {}, []
     for adapter in adapters:
         try:
-            with connections.with_target(invocation, connections.stand_in_target(adapter, arguments)) as standing_in:
+            with with_target(invocation, stand_in_target(adapter, arguments)) as standing_in:
                 layouts[adapter] = lay_out(*_list(standing_in))
         except DqlLineageError as error:
             errors.append(error)
     if not layouts:
-        wanted = ", ".join(f"dbt-{adapter}" for adapter in connections.WAREHOUSES)
+        wanted = ", ".join(f"dbt-{adapter}" for adapter in PROFILE_RULES)
         raise (
             errors[0] if errors else DbtEnvironmentError(f"Missing adapter: {invocation.python} has none of {wanted}.")
         )

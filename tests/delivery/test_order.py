@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from airflow_dql_lineage.delivery.entry import Entry
-from airflow_dql_lineage.delivery.plan import Plan
+from airflow_dql_lineage.delivery.order import Plan
 
 
 def entry(job, run, parent=None, reads=(), writes=()):

@@ -30,7 +30,7 @@ NODES_LISTED = 100
 DID_NOT_RUN = ("skipped", "no-op", "reused")
 
 
-class InvocationLineage:
+class DbtRunLineage:
     def __init__(
         self,
         manifest: Manifest,
@@ -63,7 +63,7 @@ class InvocationLineage:
         dataset_namespace: str = "",
         masker: Masker | None = None,
         include_sql: bool = False,
-    ) -> "InvocationLineage":
+    ) -> "DbtRunLineage":
         """A plan holds the `manifest`, the `selected` ids, the `target`'s name and its `connection` fields."""
         manifest = Manifest(plan["manifest"])
         logical = (plan["connection"]["type"], manifest.metadata.get("project_name") or "dbt", plan["target"])

@@ -60,7 +60,7 @@ def _databricks(profile: Fields, connection: Fields) -> None:
 
 
 @dataclass(frozen=True)
-class Warehouse:
+class ProfileRule:
     conn_types: tuple[str, ...]
     # From dbt's field to the connection's fields that may hold it.
     fields: Mapping[str, str]
@@ -78,20 +78,20 @@ _HOST = "unused.invalid"
 _SERVER = {"host": "host", "port": "port", "user": "login", "password": "password", "dbname": "schema"}
 _SERVER |= _extras("sslmode", "connect_timeout")
 
-WAREHOUSES = {
-    "postgres": Warehouse(
+PROFILE_RULES = {
+    "postgres": ProfileRule(
         ("postgres",),
         _SERVER | _extras("sslcert", "sslkey", "sslrootcert", "keepalives_idle"),
         {"host": _HOST, "user": "unknown", "dbname": "unknown", "schema": "unknown"},
         {"port": 5432, "password": ""},
     ),
-    "redshift": Warehouse(
+    "redshift": ProfileRule(
         ("redshift", "postgres"),
         _SERVER | _extras("region") | {"connect_timeout": "extra.timeout extra.connect_timeout"},
         {"host": _HOST, "dbname": "unknown", "schema": "unknown"},
         {"port": 5439},
     ),
-    "snowflake": Warehouse(
+    "snowflake": ProfileRule(
         ("snowflake",),
         {"user": "login", "password": "password", "schema": "schema"}
         | {"private_key": "extra.private_key_content", "private_key_path": "extra.private_key_file"}
@@ -101,7 +101,7 @@ WAREHOUSES = {
         {"threads": 4},
         _snowflake,
     ),
-    "bigquery": Warehouse(
+    "bigquery": ProfileRule(
         ("google_cloud_platform", "gcpbigquery"),
         {"keyfile": "extra.key_path", "keyfile_json": "extra.keyfile_dict"}
         | {"impersonate_service_account": "extra.impersonation_chain"}
@@ -109,34 +109,34 @@ WAREHOUSES = {
         {"method": "oauth", "project": "unknown", "dataset": "unknown"},
         adjust=_bigquery,
     ),
-    "databricks": Warehouse(
+    "databricks": ProfileRule(
         ("databricks",),
         {"host": "host", "schema": "schema", "token": "password extra.token"} | _extras("http_path", "catalog"),
         {"host": _HOST, "http_path": "/unknown", "schema": "unknown"},
         adjust=_databricks,
     ),
-    "duckdb": Warehouse(("duckdb",), {"path": "host", "schema": "schema"}, {"path": ":memory:"}),
+    "duckdb": ProfileRule(("duckdb",), {"path": "host", "schema": "schema"}, {"path": ":memory:"}),
 }
-CONN_TYPES = list(dict.fromkeys(kind for warehouse in WAREHOUSES.values() for kind in warehouse.conn_types))
+CONN_TYPES = list(dict.fromkeys(kind for rule in PROFILE_RULES.values() for kind in rule.conn_types))
 SUPPORTED = f"The supported connection types are {', '.join(CONN_TYPES)}."
 
 
 def target_from_connection(connection: Any, profile_args: Mapping[str, Any]) -> Fields:
     """One entry of a profile's `outputs`."""
     adapter = _adapter(connection, profile_args.get("type"))
-    warehouse, given = WAREHOUSES[adapter], _connection_fields(connection)
-    target = {"type": adapter, **(warehouse.defaults or {})}
-    for name, sources in warehouse.fields.items():
+    rule, given = PROFILE_RULES[adapter], _connection_fields(connection)
+    target = {"type": adapter, **(rule.defaults or {})}
+    for name, sources in rule.fields.items():
         if found := [given[source] for source in sources.split() if source in given]:
             target[name] = found[0]
     target = _overridden(target, profile_args)
-    if warehouse.adjust:
-        warehouse.adjust(target, given)
+    if rule.adjust:
+        rule.adjust(target, given)
     # What the user spelled out also wins over what was derived.
     derived = ("method", "auth_type", "client_id", "client_secret")
     target |= {name: profile_args[name] for name in derived if name in profile_args}
     target = {name: value for name, value in target.items() if value is not None}
-    if missing := [name for name in warehouse.required if not target.keys() & _spellings(name)]:
+    if missing := [name for name in rule.required if not target.keys() & _spellings(name)]:
         raise DbtProfileError(
             f"Incomplete connection: dbt needs {', '.join(missing)}, which '{connection.conn_id}' does not give. "
             f'Add it there, or as in ProfileConfig(profile_args={{"{missing[0]}": ...}}).'
@@ -146,12 +146,12 @@ def target_from_connection(connection: Any, profile_args: Mapping[str, Any]) -> 
 
 def stand_in_target(adapter: str, profile_args: Mapping[str, Any]) -> Fields:
     """A target with which dbt can parse, but not connect."""
-    if adapter not in WAREHOUSES:
-        raise DbtProfileError(f"Unsupported type in profile_args: {adapter}. Use one of {', '.join(WAREHOUSES)}.")
-    warehouse = WAREHOUSES[adapter]
+    if adapter not in PROFILE_RULES:
+        raise DbtProfileError(f"Unsupported type in profile_args: {adapter}. Use one of {', '.join(PROFILE_RULES)}.")
+    rule = PROFILE_RULES[adapter]
     # Without a token, some versions of dbt-databricks try to sign in as soon as they load.
     token = {"token": "never-sent"} if adapter == "databricks" else {}
-    target = _overridden({"type": adapter, **(warehouse.defaults or {}), **warehouse.required, **token}, profile_args)
+    target = _overridden({"type": adapter, **(rule.defaults or {}), **rule.required, **token}, profile_args)
     return {name: value for name, value in target.items() if value is not None}
 
 
@@ -168,7 +168,7 @@ def with_target(invocation: Invocation, target: Fields) -> Iterator[Invocation]:
 
 
 def _adapter(connection: Any, wanted: str | None) -> str:
-    fitting = [adapter for adapter, warehouse in WAREHOUSES.items() if connection.conn_type in warehouse.conn_types]
+    fitting = [adapter for adapter, rule in PROFILE_RULES.items() if connection.conn_type in rule.conn_types]
     if not fitting:
         raise DbtProfileError(
             f"Unsupported connection: '{connection.conn_id}' has the type {connection.conn_type}. {SUPPORTED} "

@@ -28,7 +28,7 @@ from airflow_dql_lineage.dbt.runner import DbtRunner
 from tests.support.dbt import run_dbt
 from tests.support.projects import CYCLE_HIRE, PROFILES, PROJECT, fingerprint, write_project
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("own_cache")]
 
 ONE = "select 1 as id"
 SHOP = {

@@ -17,15 +17,15 @@ from openlineage.client.transport import NoopTransport, Transport
 from openlineage.client.uuid import generate_new_uuid
 
 from airflow_dql_lineage.delivery.alerts import OnError
-from airflow_dql_lineage.delivery.emitter_client import Auth, EmitterError, find_client, with_auth
 from airflow_dql_lineage.delivery.errors import DeliveryError, describe
-from airflow_dql_lineage.delivery.step import Step, StepRun
-from airflow_dql_lineage.delivery.step_datasets import DatasetLike, Datasets, Places, given_datasets
-from airflow_dql_lineage.delivery.surroundings import AirflowTask, current_masker, parent_in_environment
 from airflow_dql_lineage.delivery.tally import Tally
 from airflow_dql_lineage.delivery.transport import OutboxConfig, OutboxTransport
 from airflow_dql_lineage.lineage.events import Parent
 from airflow_dql_lineage.lineage.identity import Dataset
+from airflow_dql_lineage.steps.emitter_client import Auth, EmitterError, find_client, with_auth
+from airflow_dql_lineage.steps.step import Step, StepRun
+from airflow_dql_lineage.steps.step_datasets import DatasetLike, Datasets, Places, given_datasets
+from airflow_dql_lineage.steps.surroundings import AirflowTask, current_masker, parent_in_environment
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from airflow_dql_lineage import dbt_asset
 from tests.support.cluster import PostgresDatabase
 from tests.support.projects import PROJECT, write_project
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("own_cache")]
 
 FILES = {
     "dbt_project.yml": PROJECT + "on-run-end: [select 1]",

@@ -11,7 +11,8 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from airflow_dql_lineage.errors import DqlLineageError
-from airflow_dql_lineage.lineage.databases import (
+from airflow_dql_lineage.lineage.identity import Renames
+from airflow_dql_lineage.steps.databases import (
     Database,
     DuckDb,
     Inspected,
@@ -21,7 +22,6 @@ from airflow_dql_lineage.lineage.databases import (
     open_duckdb,
     real_path,
 )
-from airflow_dql_lineage.lineage.identity import Renames
 
 CONNECT_SECONDS = 5
 # dbt's names for SQLAlchemy's backends.

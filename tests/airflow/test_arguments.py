@@ -10,6 +10,8 @@ from airflow.providers.standard.operators.bash import BashOperator
 from airflow_dql_lineage import DbtBuildOperator, DbtRunOperator, DqlLineageError, ProfileConfig
 from airflow_dql_lineage.dbt.command_flags import flags_for
 
+pytestmark = pytest.mark.usefixtures("own_cache")
+
 COMMANDS = ("build", "run", "seed", "snapshot", "test", "freshness")
 
 

@@ -14,10 +14,10 @@ from typing import Any, TypeVar, cast
 from openlineage.client.event_v2 import InputDataset, Job, OutputDataset, Run, RunEvent, RunState
 from openlineage.client.facet_v2 import error_message_run, job_type_job, processing_engine_run
 
-from airflow_dql_lineage.delivery.emitter_client import EmitterError
-from airflow_dql_lineage.delivery.step_datasets import Datasets, Places, given_datasets
 from airflow_dql_lineage.lineage.events import Parent
 from airflow_dql_lineage.lineage.identity import Dataset
+from airflow_dql_lineage.steps.emitter_client import EmitterError
+from airflow_dql_lineage.steps.step_datasets import Datasets, Places, given_datasets
 from airflow_dql_lineage.version import PRODUCER, __version__
 
 Function = TypeVar("Function", bound=Callable[..., Any])

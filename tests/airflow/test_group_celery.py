@@ -11,7 +11,7 @@ from tests.support.dbt import run_dbt
 from tests.support.events import Events
 from tests.support.projects import BAKERY, ROOT
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("own_cache")]
 
 # Each task goes to another worker than the one before it.
 TAKE_TURNS = """

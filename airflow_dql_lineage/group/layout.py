@@ -10,7 +10,7 @@ from graphlib import TopologicalSorter
 
 from airflow_dql_lineage.dbt.cache import cache_key
 from airflow_dql_lineage.dbt.config import TestBehavior
-from airflow_dql_lineage.dbt.graph import Graph, Json, Node
+from airflow_dql_lineage.group.graph import Graph, Json, Node
 
 COMMANDS = {"model": "run", "seed": "seed", "snapshot": "snapshot", "function": "build"}
 # Airflow allows 250 characters for a task's id, with the ids of all groups around it.
@@ -28,7 +28,7 @@ class Options:
 
 
 @dataclass(eq=False)
-class _Step:
+class _Task:
     command: str | None
     node: Node | None
     select: str | None = None
@@ -37,8 +37,8 @@ class _Step:
     name: str = ""
     group: str | None = None
     settings: Json = field(default_factory=dict)
-    upstream: set[_Step] = field(default_factory=set)
-    announces: list[_Step] = field(default_factory=list)
+    upstream: set[_Task] = field(default_factory=set)
+    announces: list[_Task] = field(default_factory=list)
 
 
 def lay_out(graph: Graph, selected: Collection[str], options: Options) -> list[Json]:
@@ -69,11 +69,11 @@ def lay_out(graph: Graph, selected: Collection[str], options: Options) -> list[J
 class _Layout:
     def __init__(self, graph: Graph, selected: Collection[str], options: Options) -> None:
         self._graph, self._selected, self._options = graph, set(selected), options
-        self.steps: list[_Step] = []
+        self.steps: list[_Task] = []
         self._taken: set[str] = set()
-        self._building: dict[str, _Step] = {}
-        self._testing: dict[str, _Step] = {}
-        self._detached: list[_Step] = []
+        self._building: dict[str, _Task] = {}
+        self._testing: dict[str, _Task] = {}
+        self._detached: list[_Task] = []
         self._tests = [node for node in graph.nodes.values() if node.is_test and node.unique_id in self._selected]
         self._readers: dict[str, set[str]] = defaultdict(set)
         for node in graph.nodes.values():
@@ -148,7 +148,7 @@ class _Layout:
         build = test = None
         if node.kind in COMMANDS and node.unique_id in self._selected and not node.is_external:
             command = None if node.ephemeral else "build" if with_build else COMMANDS[node.kind]
-            build = self._building[node.unique_id] = _Step(command, node, settings=node.settings or {})
+            build = self._building[node.unique_id] = _Task(command, node, settings=node.settings or {})
             self.steps.append(build)
             if command == "build":
                 build.select, build.indirect_selection = self._selection(node, tests, with_node=True)
@@ -181,15 +181,15 @@ class _Layout:
             return plain, "eager"
         return self._terms([node, *tests] if with_node else tests), "empty"
 
-    def _add_test(self, node: Node, tests: list[Node], select: str, indirect_selection: str = "empty") -> _Step:
+    def _add_test(self, node: Node, tests: list[Node], select: str, indirect_selection: str = "empty") -> _Task:
         settings = dict(node.settings or {})
         for test in tests:
             if arguments := (test.settings or {}).get("operator_kwargs"):
                 settings["operator_kwargs"] = settings.get("operator_kwargs", {}) | arguments
-        self.steps.append(_Step("test", node, select, indirect_selection, settings=settings))
+        self.steps.append(_Task("test", node, select, indirect_selection, settings=settings))
         return self.steps[-1]
 
-    def _name(self, node: Node, ending: str, step: _Step) -> None:
+    def _name(self, node: Node, ending: str, step: _Task) -> None:
         step.name = self._free_name(node, ending)
 
     def _free_name(self, node: Node, ending: str) -> str:
@@ -204,13 +204,13 @@ class _Layout:
     def _link(self) -> None:
         """As in `dbt build`, a node waits for each test that reads nothing but its ancestors."""
         graph = self._graph
-        gates: dict[str, set[_Step]] = defaultdict(set)
+        gates: dict[str, set[_Task]] = defaultdict(set)
         for step in self._detached:
             assert step.node
             for descendant in graph.first_common_descendants(step.node.parents):
                 gates[descendant].add(step)
         # What a reader of each node waits for. A node without tasks passes on what it would have waited for itself.
-        ends: dict[str, set[_Step]] = {}
+        ends: dict[str, set[_Task]] = {}
         for unique_id in graph.order:
             waits = gates[unique_id].union(*(ends[parent] for parent in graph.nodes[unique_id].parents))
             for own in filter(None, (self._building.get(unique_id), self._testing.get(unique_id))):
@@ -224,7 +224,7 @@ class _Layout:
         if not self.steps and not self._tests:
             return
         name = f"{_as_id(self._options.project_name)}_test"
-        final = _Step("test", None, name=f"{name}_all" if name in self._taken else name)
+        final = _Task("test", None, name=f"{name}_all" if name in self._taken else name)
         if not self._options.selection_is_known and len(self._tests) < len(self._all_tests):
             if not self._tests:
                 return
@@ -247,7 +247,7 @@ class _Layout:
     def _hold_assets(self) -> None:
         """The last task that tests a node waits for the others, and announces it. Edges go forward, so none loops."""
         place = {step: index for index, step in enumerate(self.steps)}
-        detached: dict[str, list[_Step]] = defaultdict(list)
+        detached: dict[str, list[_Task]] = defaultdict(list)
         for step in self._detached:
             assert step.node
             for subject in [step.node.attached] if step.node.attached else step.node.parents:

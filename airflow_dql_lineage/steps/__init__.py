@@ -1,0 +1,1 @@
+"""Lineage for Python steps: the emitter, and the datasets of plain SQL."""
