@@ -11,13 +11,13 @@ from airflow_dql_lineage.version import __version__ as __version__
 if TYPE_CHECKING:
     from airflow_dql_lineage.airflow.assets import dbt_asset as dbt_asset
     from airflow_dql_lineage.airflow.dql_operator import DqlSnapshotOperator as DqlSnapshotOperator
-    from airflow_dql_lineage.airflow.extractor import DbtExtractor as DbtExtractor
     from airflow_dql_lineage.airflow.operators import DbtBuildOperator as DbtBuildOperator
     from airflow_dql_lineage.airflow.operators import DbtRunOperator as DbtRunOperator
     from airflow_dql_lineage.airflow.operators import DbtSeedOperator as DbtSeedOperator
     from airflow_dql_lineage.airflow.operators import DbtSnapshotOperator as DbtSnapshotOperator
     from airflow_dql_lineage.airflow.operators import DbtSourceFreshnessOperator as DbtSourceFreshnessOperator
     from airflow_dql_lineage.airflow.operators import DbtTestOperator as DbtTestOperator
+    from airflow_dql_lineage.airflow.task_events import DbtExtractor as DbtExtractor
     from airflow_dql_lineage.airflow.task_group import DbtDag as DbtDag
     from airflow_dql_lineage.airflow.task_group import DbtTaskGroup as DbtTaskGroup
     from airflow_dql_lineage.dbt.config import ExecutionConfig as ExecutionConfig
@@ -40,7 +40,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "dbt_asset": "airflow.assets",
     "DqlSnapshotOperator": "airflow.dql_operator",
-    "DbtExtractor": "airflow.extractor",
+    "DbtExtractor": "airflow.task_events",
     "DbtBuildOperator": "airflow.operators",
     "DbtRunOperator": "airflow.operators",
     "DbtSeedOperator": "airflow.operators",

@@ -25,9 +25,11 @@ from openlineage.client.serde import Serde
 from playwright.sync_api import sync_playwright
 
 from airflow_dql_lineage.cli.sources import read_graph
+from airflow_dql_lineage.dbt.results import NodeResult, Plan, Status, parse_time
 from airflow_dql_lineage.explore.impact import Node, Walker
 from airflow_dql_lineage.lineage.dbt_run import DbtRunLineage
-from airflow_dql_lineage.lineage.events import Parent, RunRef, parse_time
+from airflow_dql_lineage.lineage.events import Parent, RunRef
+from airflow_dql_lineage.lineage.project import DbtProject
 from benchmarks.make_project import generate
 
 REPEATS = 3
@@ -79,16 +81,16 @@ def make_events(models: int, work: Path, out: Path) -> None:
             "columns": {column: {"name": column, "type": "INTEGER", "index": index} for index, column in columns},
         }
     metadata = {"invocation_id": str(uuid.uuid4()), "dbt_version": "1.11.0", "project_name": "bench"}
-    plan = {"manifest": {"metadata": metadata, "nodes": nodes}, "selected": [], "target": "dev"}
-    lineage = DbtRunLineage.of_plan(
-        plan | {"connection": {"type": "duckdb"}},
+    project = DbtProject.of_plan(
+        Plan("bench", "dev", (), {"metadata": metadata, "nodes": nodes}, {"type": "duckdb"}),
         work,
         lambda names: {"tables": [tables[name] for name in names], "unknown": []},
         dataset_namespace="duckdb:///warehouse.duckdb",
     )
+    lineage = DbtRunLineage(project, ())
     task = RunRef("bench", "bench.build", str(uuid.uuid4()))
     with out.open("w") as file:
-        for run in lineage.read([{"unique_id": unique_id, "status": "success"} for unique_id in nodes]):
+        for run in lineage.read([NodeResult(unique_id, Status.SUCCESS) for unique_id in nodes]):
             file.writelines(Serde.to_json(event) + "\n" for event in run.child_events(Parent(task, task)))
     if lineage.problems:
         sys.exit(f"The events are not complete: {lineage.problems[0]}")

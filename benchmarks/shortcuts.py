@@ -15,7 +15,8 @@ from pathlib import Path
 from unittest import mock
 
 from airflow_dql_lineage.dbt import process
-from airflow_dql_lineage.dbt.runner import DbtRunner, Invocation
+from airflow_dql_lineage.dbt.invocation import Invocation
+from airflow_dql_lineage.dbt.runner import DbtRunner
 from benchmarks.build import QUIET, write_project
 
 LEFT_OUT = {

@@ -5,20 +5,17 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import quote
 
 from airflow.providers.common.compat.sdk import Asset, AssetAlias
 from airflow.providers.common.compat.version_compat import AIRFLOW_V_3_0_PLUS
 
 from airflow_dql_lineage.dbt.errors import ConfigError
-
-if TYPE_CHECKING:
-    from airflow_dql_lineage.dbt.runner import Outcome
+from airflow_dql_lineage.dbt.results import RELATION_TYPES, Outcome, Plan
 
 log = logging.getLogger(__name__)
 
-RELATION_TYPES = ("model", "seed", "snapshot")
 XCOM_KEY = "dbt_assets"
 NODE_SCHEME = "dbt://"
 # Airflow records all of a task's Assets in one request, at about 10 ms each, and gives that request 5 seconds.
@@ -48,22 +45,20 @@ def dbt_asset(
 
 
 def task_alias(dag_id: str, task_id: str) -> AssetAlias:
-    """What a task builds is known only when it has run, and an alias is Airflow's way to say so."""
+    """The alias through which a task updates Assets. What it builds is known only when it has run."""
     return AssetAlias(name=quote(f"dbt.{dag_id}.{task_id}"))
 
 
 def built_uris(outcome: Outcome, with_tables: bool) -> list[str]:
-    """The Assets of the relations that a run built. Tables need a run that had a listener."""
-    built = [
-        result["unique_id"]
-        for result in outcome.results
-        if result["status"] == "success" and result["unique_id"].partition(".")[0] in RELATION_TYPES
-    ]
-    if not (built and outcome.plan):
+    """The Assets of the relations that a run built. Those named after tables need a plan with names."""
+    built, plan = [result.unique_id for result in outcome.results if result.built], outcome.plan
+    if not built:
         return []
-    project = outcome.plan["manifest"]["metadata"]["project_name"]
-    uris = [_node_uri(project, outcome.plan["target"], unique_id) for unique_id in built]
-    return [*uris, *_table_uris(outcome.plan, built)] if with_tables else uris
+    if not plan:
+        log.error("No Asset is updated, since this version of dbt did not tell us its project and target")
+        return []
+    uris = [_node_uri(plan.project_name, plan.target, unique_id) for unique_id in built]
+    return [*uris, *_table_uris(plan, built)] if with_tables else uris
 
 
 def hold(task_instance: Any, uris: list[str]) -> None:
@@ -73,7 +68,7 @@ def hold(task_instance: Any, uris: list[str]) -> None:
 
 
 def held_by(task_instance: Any, task_id: str) -> list[str]:
-    """In a mapped task group, these are the Assets of this task's own copy of the group."""
+    """The Assets that an earlier task left. In a mapped task group, that is the task in this copy of the group."""
     uris = None
     index = -1 if task_instance.map_index is None else task_instance.map_index
     with _unless_xcom_is_broken():
@@ -109,18 +104,6 @@ def update(context: Any, alias: AssetAlias, uris: list[str]) -> list[Any]:
     return references
 
 
-class NoListener:
-    """With any listener, dbt's plan holds the relations' names."""
-
-    def started(self) -> None: ...
-
-    def planned(self, plan: object, describe: object) -> None: ...
-
-    def finished(self, results: object) -> None: ...
-
-    def ended(self) -> None: ...
-
-
 def _valid_assets(uris: list[str]) -> Iterator[Asset]:
     for uri in dict.fromkeys(uris):
         try:
@@ -140,7 +123,7 @@ def _datasets_in_use() -> set[str]:
 
 
 def _store_alias(name: str) -> None:
-    """Airflow 2 fails a task whose alias is not in its database, as that of a mapped task never is."""
+    """Add the alias to Airflow 2's database. It fails a task whose alias is missing, as a mapped task's is."""
     from airflow.models.dataset import DatasetAliasModel
     from airflow.utils.session import create_session
     from sqlalchemy.exc import IntegrityError
@@ -162,18 +145,18 @@ def _node_uri(project: str, target: str, unique_id: str) -> str:
     return NODE_SCHEME + "/".join(quote(part, safe="") for part in (project, target, unique_id))
 
 
-def _table_uris(plan: dict[str, Any], built: list[str]) -> Iterator[str]:
-    """As Cosmos spells them, which is not always how we name the dataset."""
+def _table_uris(plan: Plan, built: list[str]) -> Iterator[str]:
+    """The tables' Asset URIs as Cosmos spells them, which is not always how we name the dataset."""
     from airflow_dql_lineage.lineage.processor import Processor
 
-    connection = plan["connection"]
+    connection = plan.connection
     try:
         # DuckDB's own database comes first.
         namespace = Processor(connection["type"]).namespace(connection | connection.get("databases", [{}])[0])
     except (NotImplementedError, KeyError):
-        log.warning("Tables of this %s profile have no Asset URI", connection["type"])
+        log.warning("Tables of this %s profile have no Asset URI", connection.get("type", "unreadable"))
         return
     for unique_id in built:
-        node = plan["manifest"]["nodes"][unique_id]
+        node = plan.manifest["nodes"][unique_id]
         name = quote(".".join(node[part] for part in ("database", "schema", "alias") if node.get(part)))
         yield f"{namespace}/{name.replace('.', '/') if AIRFLOW_V_3_0_PLUS else name}"

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from airflow.providers.common.compat.sdk import AirflowNotFoundException, BaseHook
 
 from airflow_dql_lineage.dbt.errors import DbtProfileError
-from airflow_dql_lineage.dbt.runner import Invocation
+from airflow_dql_lineage.dbt.invocation import Invocation
 
 
 @contextmanager

@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from inspect import signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from airflow_dql_lineage.airflow import settings
-from airflow_dql_lineage.airflow.operators import DbtOperator, locate
+from airflow_dql_lineage.airflow.base_operator import DbtBaseOperator, locate
+from airflow_dql_lineage.airflow.operators import DbtOperator
 
 if TYPE_CHECKING:
     from airflow.providers.common.compat.sdk import Context
 
     from airflow_dql_lineage.dbt.secrets import ProjectSecrets
-    from airflow_dql_lineage.dql.dbt_project import DbtProject
-    from airflow_dql_lineage.dql.snapshot import Snapshot
+    from airflow_dql_lineage.lineage.project import DbtProject
+
+# Tasks often share one dict of arguments.
+_FOR_NODES = signature(DbtOperator.__init__).parameters
 
 
-class DqlSnapshotOperator(DbtOperator):
+class DqlSnapshotOperator(DbtBaseOperator):
     """Reports a DQL project's contracts, blocks, dashboards, notebooks and apps, as children of this task.
 
     It also takes the dbt operators' arguments that say how to reach dbt, such as `profile_config`, `vars`, `env` and
@@ -33,7 +36,7 @@ class DqlSnapshotOperator(DbtOperator):
     """
 
     template_fields: Sequence[str] = (
-        *DbtOperator.template_fields,
+        *DbtBaseOperator.template_fields,
         "manifest",
         "datalex",
         "block_statuses",
@@ -42,7 +45,6 @@ class DqlSnapshotOperator(DbtOperator):
     ui_color = "#d9e8ff"
 
     dbt_command = ("parse",)
-    can_build = False
 
     def __init__(
         self,
@@ -54,59 +56,44 @@ class DqlSnapshotOperator(DbtOperator):
         namespace: str | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(project_dir=project_dir or "", **kwargs)
+        others = {name: value for name, value in kwargs.items() if name not in _FOR_NODES}
+        super().__init__(project_dir=project_dir or "", **others)
         self.manifest = manifest
         self.datalex = datalex
         self.block_statuses = block_statuses
         self.namespace = namespace
 
     def execute(self, context: Context) -> None:
-        from airflow_dql_lineage.airflow.reporting import emission_policy
+        from airflow_dql_lineage.airflow.provider import AirflowTask
 
-        if not emission_policy(self, context["ti"]):
+        if not (task := AirflowTask(self, context["ti"])).reports_lineage:
             self.log.info("OpenLineage is off for this task, so no snapshot is taken.")
             return
         from airflow_dql_lineage.airflow.outbox import delivering
         from airflow_dql_lineage.airflow.redaction import task_masker
         from airflow_dql_lineage.dql.snapshot import DqlProject, Snapshot
-        from airflow_dql_lineage.steps.surroundings import AirflowTask
 
-        parent = AirflowTask(self, context["ti"]).parent
-        dag = self.get_dag()
+        parent, dag = task.parent, self.get_dag()
+        namespace = self.namespace or parent.run.namespace
         project = DqlProject.read(locate(self.manifest, dag), locate(self.datalex, dag) if self.datalex else None)
-
-        def take(dbt: DbtProject | None) -> Snapshot:
-            masker = task_masker(self._secrets())
-            return Snapshot(project, self.namespace or parent.run.namespace, self.block_statuses, dbt, masker)
-
-        with delivering(parent.run.run_id, context["ti"].start_date) as client:
-            snapshot = self._with_dbt_project(take) if self.project_dir else take(None)
+        with delivering(parent.run.run_id, task.instance.start_date) as client:
+            with self._dbt_project() as (dbt, secrets):
+                snapshot = Snapshot(project, namespace, self.block_statuses, dbt, task_masker(secrets))
             snapshot.log_problems()
             for event in snapshot.events(parent):
                 client.emit(event)
 
-    def _secrets(self) -> ProjectSecrets:
+    @contextmanager
+    def _dbt_project(self) -> Iterator[tuple[DbtProject | None, ProjectSecrets]]:
+        """The parsed dbt project, if the task has one, and the secrets that the task can see."""
         from airflow_dql_lineage.dbt.profiles import LogFilter
         from airflow_dql_lineage.dbt.secrets import ProjectSecrets
+        from airflow_dql_lineage.lineage.identity import configured_renames
+        from airflow_dql_lineage.lineage.project import DbtProject
 
-        if self._runner:
-            return ProjectSecrets.of(self._runner)
-        given = {name: str(value) for name, value in (self.env or {}).items()}
-        return ProjectSecrets(LogFilter("", {**os.environ, **given}, given))
-
-    def _with_dbt_project(self, take: Callable[[DbtProject], Snapshot]) -> Snapshot:
-        from airflow_dql_lineage.airflow.connections import with_connection
-        from airflow_dql_lineage.dbt.runner import DbtRunner
-        from airflow_dql_lineage.dql.dbt_project import DbtParse
-        from airflow_dql_lineage.lineage.identity import Renames
-
-        given = self._invocation()
-        parse = DbtParse(given.project_dir, given.cache_dir, Renames(settings.dataset_names()), take)
-        # Through default_args, a selection and flags may come along that `dbt parse` would refuse.
-        parsing = replace(given, command=self.dbt_command, flags=parse.flags, artifacts_dir=None)
-        with with_connection(parsing) as invocation:
-            self._runner = DbtRunner(invocation, lambda line: self.log.info("%s", line))
-            try:
-                return parse.run(self._runner.run)
-            finally:
-                self._runner = None
+        if not self.project_dir:
+            given = self._variables()
+            yield None, ProjectSecrets(LogFilter("", {**os.environ, **given}, given))
+            return
+        with self._dbt() as runner, DbtProject.parsed(runner, configured_renames()) as project:
+            yield project, ProjectSecrets.of(runner)

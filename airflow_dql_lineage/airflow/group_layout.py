@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.providers.common.compat.sdk import DAG
 
-from airflow_dql_lineage.airflow import settings
-from airflow_dql_lineage.airflow.operators import dbt_python, locate
+from airflow_dql_lineage import settings
+from airflow_dql_lineage.airflow.base_operator import dbt_python, locate
 from airflow_dql_lineage.airflow.private_env import PrivateEnv
 from airflow_dql_lineage.dbt.config import (
     ExecutionMode,
@@ -25,7 +25,9 @@ from airflow_dql_lineage.dbt.config import (
 from airflow_dql_lineage.dbt.errors import ConfigError, DbtEnvironmentError
 from airflow_dql_lineage.dbt.rendered import as_vars
 from airflow_dql_lineage.dbt.selection import selection_flags
-from airflow_dql_lineage.group.layout_cache import Dependencies, Layout, cached_layout
+from airflow_dql_lineage.group.dependencies import Dependencies
+from airflow_dql_lineage.group.layout_cache import cached_layout
+from airflow_dql_lineage.group.tasks import Layout
 
 if TYPE_CHECKING:
     from airflow_dql_lineage.group.graph import Graph
@@ -78,7 +80,7 @@ class _Request:
         return {"steps": lay_out(graph, selected, options), "hooks": graph.hooks}
 
     def _ask_dbt(self, needs: Dependencies, lay_out: Callable[[Graph, list[str]], Layout]) -> Layout:
-        from airflow_dql_lineage.dbt.runner import Invocation
+        from airflow_dql_lineage.dbt.invocation import Invocation
         from airflow_dql_lineage.group import listing
 
         invocation = Invocation(
@@ -95,7 +97,7 @@ class _Request:
 
 
 def group_layout(dag: DAG, project: ProjectConfig, render: RenderConfig, arguments: Mapping[str, Any]) -> Layout:
-    """`arguments` are those that each task gets."""
+    """The group's layout, from the cache if it is there. `arguments` are those that each task gets."""
     if "dql_lineage_driver" in sys.modules:
         # Asking dbt again would wait for ever for the lock that the outer import holds.
         raise ConfigError(f"dbt imports {dag.fileloc} as a plugin. Give it a name that does not start with dbt_.")
@@ -175,7 +177,7 @@ def _env(of_tasks: object, of_parse: Mapping[str, Any]) -> tuple[dict[str, str],
 
 
 def _profile(profile: ProfileConfig, dag: DAG) -> ProfileConfig:
-    """What only a run can tell is left to dbt's default."""
+    """The profile for reading the graph. A field that only a run can tell is left to dbt's default."""
     name, target, file = (
         None if comes_with_run(value) or not value else str(value)
         for value in (profile.profile_name, profile.target_name, profile.profiles_yml_filepath)
@@ -184,7 +186,10 @@ def _profile(profile: ProfileConfig, dag: DAG) -> ProfileConfig:
 
 
 def _vars(of_project: Mapping[str, Any], of_tasks: Any) -> Mapping[str, Any] | str:
-    """What comes with a run is left out, but the project's text goes to dbt as it is written, as in Cosmos."""
+    """The vars for reading the graph, without those that only a run can tell.
+
+    A template among the project's own vars goes to dbt as it is written, as in Cosmos.
+    """
     known = {name: value for name, value in of_project.items() if isinstance(value, str) or not comes_with_run(value)}
     if isinstance(of_tasks, list):
         of_tasks = as_vars([layer for layer in of_tasks if not comes_with_run(layer)])

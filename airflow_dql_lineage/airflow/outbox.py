@@ -14,16 +14,13 @@ from datetime import datetime
 from typing import Any
 
 from airflow.providers.common.compat.sdk import Stats
-from airflow.providers.openlineage import conf as openlineage_conf
-from airflow.providers.openlineage.plugins.adapter import OpenLineageAdapter
-from airflow.providers.openlineage.plugins.listener import get_openlineage_listener
 from openlineage.client import OpenLineageClient
 from openlineage.client.event_v2 import RunState
 from openlineage.client.transport import NoopTransport, Transport
 from openlineage.client.transport.noop import NoopConfig
 
-from airflow_dql_lineage.airflow import settings
-from airflow_dql_lineage.delivery import OutboxConfig, OutboxError, OutboxTransport, Tally, backlog
+from airflow_dql_lineage.airflow import provider
+from airflow_dql_lineage.delivery import OutboxError, OutboxTransport, Tally, backlog
 from airflow_dql_lineage.delivery.errors import describe
 from airflow_dql_lineage.delivery.shipment import Patience, Shipment
 
@@ -38,7 +35,7 @@ _start_by_run: dict[str, datetime | None] = {}
 def protect_task_events() -> None:
     """Make the event that the listener emits next go through the outbox. For use in a listener hook; never raises."""
     try:
-        client = get_openlineage_listener().adapter.get_or_create_openlineage_client()
+        client = provider.listener_client()
         if client.transport.kind != NoopTransport.kind:
             client.transport = _InHook(client.transport)
     except Exception as error:  # noqa: BLE001 - a lineage fault never fails a task
@@ -52,10 +49,8 @@ def delivering(task_run_id: str, started_at: datetime | None = None) -> Iterator
     The task's later events are given no time before `started_at`, even if the clock is set back.
     """
     _start_by_run[task_run_id] = started_at
-    adapter = get_openlineage_listener().adapter
-    inherited = adapter._client
     try:
-        client = adapter.get_or_create_openlineage_client()
+        is_inherited, client = provider.listener_has_client(), provider.listener_client()
         outbox = _outbox_around(client.transport)
     except Exception as error:  # noqa: BLE001 - a lineage fault never fails a task
         log.error("No lineage is sent: the OpenLineage transport cannot be set up (%s)", describe(error))
@@ -73,22 +68,24 @@ def delivering(task_run_id: str, started_at: datetime | None = None) -> Iterator
             limit = outbox.config.delivery_timeout
         raise
     finally:
-        # A client made here is dropped: its threads and sockets would be of no use in the end hook's fork.
-        client.transport, adapter._client = configured, inherited
+        client.transport = configured
+        if not is_inherited:
+            # Its threads and sockets would be of no use in the end hook's fork.
+            provider.drop_listener_client()
         _finish(outbox, shipment, task_run_id, limit)
-        if inherited is None:
+        if not is_inherited:
             with suppress(Exception):  # Nothing is left in the wrapped transport to lose.
                 outbox.close(0)
 
 
 def configured_outbox() -> OutboxTransport:
     """The outbox around the transport that Airflow's configuration names."""
-    if openlineage_conf.is_disabled():
-        raise OutboxError("OpenLineage is off or has no transport. Set [openlineage] transport in Airflow.")
     try:
-        return _outbox_around(OpenLineageAdapter().get_or_create_openlineage_client().transport)
+        if client := provider.AirflowTask.new_client():
+            return OutboxTransport.around(client.transport)
     except Exception as error:  # noqa: BLE001 - each transport has errors of its own, which quote its settings
         raise OutboxError(f"The OpenLineage transport cannot be set up: {describe(error)}") from None
+    raise OutboxError("OpenLineage is off or has no transport. Set [openlineage] transport in Airflow.")
 
 
 def replay_outbox() -> None:
@@ -108,11 +105,7 @@ def replay_outbox() -> None:
 
 
 def _outbox_around(transport: Transport) -> OutboxTransport:
-    if isinstance(transport, _InHook):
-        return transport.outbox
-    if isinstance(transport, OutboxTransport):
-        return transport
-    return OutboxTransport(OutboxConfig(transport, settings.outbox()))
+    return transport.outbox if isinstance(transport, _InHook) else OutboxTransport.around(transport)
 
 
 def _finish(outbox: OutboxTransport, shipment: Shipment, task_run_id: str, limit: float) -> None:
@@ -165,7 +158,7 @@ class _InHook(Transport):
         self._began = time.monotonic()
 
     def emit(self, event: Any) -> None:
-        limit, spent = openlineage_conf.execution_timeout(), time.monotonic() - self._began
+        limit, spent = provider.hook_seconds(), time.monotonic() - self._began
         self._began = -math.inf
         if spent > limit:
             # With execute_in_thread the client outlives the hook, and other tasks' events come by.

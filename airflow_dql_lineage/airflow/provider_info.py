@@ -2,9 +2,8 @@
 
 from typing import Any
 
+from airflow_dql_lineage.settings import SECTION
 from airflow_dql_lineage.version import __version__
-
-SECTION = "dql_lineage"
 
 
 def _option(kind: str, default: str | None, example: str | None, description: str) -> dict[str, Any]:

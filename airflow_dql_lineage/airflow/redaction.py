@@ -15,10 +15,14 @@ from airflow_dql_lineage.dbt.secrets import ProjectSecrets
 from airflow_dql_lineage.lineage.masking import Masker
 
 
+def mask_known_secrets(text: str) -> str:
+    """The text without the secrets that Airflow knows by now."""
+    return str(redact(text))
+
+
 def task_masker(secrets: ProjectSecrets) -> Masker:
-    """For these secrets and Airflow's. Make it once the task has fetched its connections."""
-    both = replace(secrets, also_mask=lambda text: str(redact(text)))
-    return Masker(both.in_text, both.in_name, both.project_dir)
+    """A masker for these secrets and Airflow's. Make it once the task has fetched its connections."""
+    return Masker.of(replace(secrets, also_mask=mask_known_secrets))
 
 
 def spare_from_provider(masked: Iterable[Any]) -> None:

@@ -14,6 +14,7 @@ from typing import Any
 from airflow.providers.common.compat.sdk import DAG, TaskGroup
 from airflow.providers.common.compat.version_compat import AIRFLOW_V_3_0_PLUS
 
+from airflow_dql_lineage.airflow.base_operator import check_execution_mode
 from airflow_dql_lineage.airflow.group_layout import comes_with_run, group_layout
 from airflow_dql_lineage.airflow.operators import (
     DbtBuildOperator,
@@ -22,20 +23,19 @@ from airflow_dql_lineage.airflow.operators import (
     DbtSeedOperator,
     DbtSnapshotOperator,
     DbtTestOperator,
-    check_execution_mode,
 )
 from airflow_dql_lineage.airflow.private_env import PrivateEnv
 from airflow_dql_lineage.dbt.command_flags import refuse_selection
 from airflow_dql_lineage.dbt.config import ExecutionConfig, ExecutionMode, ProfileConfig, ProjectConfig, RenderConfig
 from airflow_dql_lineage.dbt.cosmos_arguments import without_lacking
 from airflow_dql_lineage.dbt.errors import ConfigError
+from airflow_dql_lineage.dbt.results import Json
+from airflow_dql_lineage.group.tasks import LaidOutTask
 
 if AIRFLOW_V_3_0_PLUS:
     from airflow.providers.standard.operators.empty import EmptyOperator
 else:
     from airflow.operators.empty import EmptyOperator  # type: ignore[no-redef, import-not-found]
-
-Json = dict[str, Any]
 
 OPERATORS: Mapping[str, type[DbtOperator]] = {
     "build": DbtBuildOperator,
@@ -106,7 +106,7 @@ class DbtDag(DAG):
 
     @cached_property
     def tasks_map(self) -> Json:
-        """Made on first use, since Airflow copies whatever a DAG holds."""
+        """By each node's unique id, its task or its own small group. Made on first use, since Airflow copies a DAG."""
         return {unique_id: self.task_group.children[child_id] for unique_id, child_id in self._ids.items()}
 
 
@@ -118,7 +118,7 @@ def _task_arguments(
     operator_args: Mapping[str, Any] | None,
     on_warning_callback: object,
 ) -> Json:
-    """Only what the user gave, so that `default_args` can fill in the rest."""
+    """The arguments of each task. They hold only what the user gave, so that `default_args` can fill in the rest."""
     execution, render = execution or ExecutionConfig(), render or RenderConfig()
     given = (project, profile or ProfileConfig(), execution, render)
     for config, kind in zip(given, (ProjectConfig, ProfileConfig, ExecutionConfig, RenderConfig), strict=True):
@@ -153,7 +153,7 @@ def _task_arguments(
 
 
 def _add_tasks(dag: DAG, parent: TaskGroup, project: ProjectConfig, render: RenderConfig, arguments: Json) -> Json:
-    """Returns the id of each node's child in `parent`."""
+    """Add the project's tasks to `parent`, and return the id of each node's child there."""
     with_defaults = {**dag.default_args, **parent.default_args, **arguments}
     if "project_dir" not in with_defaults:
         raise ConfigError("Missing project: give dbt_project_path to ProjectConfig or to ExecutionConfig.")
@@ -171,12 +171,12 @@ def _add_tasks(dag: DAG, parent: TaskGroup, project: ProjectConfig, render: Rend
     tasks_map: Json = {}
     with _collector_paused():
         for step in steps:
-            group = parent
+            group, node = parent, step["unique_id"] or step["name"]
             if step["group"]:
                 # A node's test task comes after the task that builds it.
-                if step["unique_id"] not in tasks_map:
-                    tasks_map[step["unique_id"]] = TaskGroup(step["group"], dag=dag, parent_group=parent)
-                group = tasks_map[step["unique_id"]]
+                if node not in tasks_map:
+                    tasks_map[node] = TaskGroup(step["group"], dag=dag, parent_group=parent)
+                group = tasks_map[node]
             own = arguments | _node_arguments(step, render, with_defaults.get("profile_config"))
             task = _task(step, render, own, dag, group)
             if step["command"]:
@@ -184,17 +184,19 @@ def _add_tasks(dag: DAG, parent: TaskGroup, project: ProjectConfig, render: Rend
             for index in step["upstream"]:
                 _link(tasks[index], task)
             for index in step["announces"]:
-                task.announce(tasks[index])
+                task.release_assets_of(tasks[index])
             tasks.append(task)
-            tasks_map.setdefault(step["unique_id"] or step["name"], task)
+            tasks_map.setdefault(node, task)
     return {unique_id: child.node_id for unique_id, child in tasks_map.items()}
 
 
-def _task(step: Json, render: RenderConfig, arguments: Json, dag: DAG, group: TaskGroup) -> Any:
-    place = {"task_id": step["name"], "dag": dag, "task_group": group}
+def _task(step: LaidOutTask, render: RenderConfig, arguments: Json, dag: DAG, group: TaskGroup) -> Any:
+    place: Json = {"task_id": step["name"], "dag": dag, "task_group": group}
     if not step["command"]:
         of_airflow = {name: arguments[name] for name in ("owner", "trigger_rule") if name in arguments}
         return EmptyOperator(**place, **of_airflow)
+    selection: Json
+    excluded: object
     if step["select"]:
         # dbt would prefer a selector in default_args to `select`.
         selection = {"select": step["select"], "selector": None, "indirect_selection": step["indirect_selection"]}
@@ -212,7 +214,7 @@ def _link(upstream: Any, downstream: Any) -> None:
     downstream.upstream_task_ids.add(upstream.task_id)
 
 
-def _node_arguments(step: Json, render: RenderConfig, profile: ProfileConfig | None) -> Json:
+def _node_arguments(step: LaidOutTask, render: RenderConfig, profile: ProfileConfig | None) -> Json:
     """What a node's `meta` says of its tasks."""
     if not (settings := step["settings"]):
         return {}
@@ -241,7 +243,7 @@ def _without_none(arguments: Json) -> Json:
 
 @contextmanager
 def _collector_paused() -> Iterator[None]:
-    """Thousands of tasks are made and none is freed, so each collection would search all of Airflow in vain."""
+    """Pause the garbage collector. Thousands of tasks are made and none is freed, so it would search in vain."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -1,7 +1,6 @@
 """Where a command's events go: a file, or the OpenLineage client's configured transport by way of the outbox."""
 
 import logging
-import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -11,7 +10,8 @@ from openlineage.client import OpenLineageClient
 from openlineage.client.event_v2 import RunEvent
 from openlineage.client.serde import Serde
 
-from airflow_dql_lineage.delivery import OutboxConfig, OutboxError, OutboxTransport
+from airflow_dql_lineage import settings
+from airflow_dql_lineage.delivery import OutboxError, OutboxTransport
 from airflow_dql_lineage.steps.emitter_client import find_client
 
 log = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ def open_sink(out: Path | None) -> AbstractContextManager[Emit] | None:
     if out:
         return _event_file(out)
     logging.getLogger("openlineage.client").setLevel(logging.ERROR)
-    if os.environ.get("DQL_OPENLINEAGE_DISABLED") != "1":
+    if not settings.is_switched_off():
         if not (client := find_client(None, None)):
             raise OutboxError("There is nowhere to send the events. Set OPENLINEAGE_URL, or use --out FILE.")
         if client.transport.kind != "noop":
@@ -47,9 +47,7 @@ def _event_file(out: Path) -> Iterator[Emit]:
 @contextmanager
 def _receiver(client: OpenLineageClient) -> Iterator[Emit]:
     """Exits with 1 unless the receiver took every event."""
-    outbox = client.transport
-    if not isinstance(outbox, OutboxTransport):
-        outbox = client.transport = OutboxTransport(OutboxConfig(outbox))
+    outbox = client.transport = OutboxTransport.around(client.transport)
     try:
         with outbox.batch() as tally:
             yield client.emit

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING
 
 import click
 
+from airflow_dql_lineage import settings
 from airflow_dql_lineage.explore.text import one_line
+from airflow_dql_lineage.urls import without_credentials
 
 if TYPE_CHECKING:
     from airflow_dql_lineage.delivery import OutboxTransport
@@ -32,13 +34,10 @@ def outbox() -> None:
 def status(url: str | None, folder: str | None) -> None:
     """Show what waits, since when, and why."""
     from airflow_dql_lineage.delivery import OutboxError, backlog
-    from airflow_dql_lineage.delivery.folders import without_credentials
 
     try:
         transport = _transport(url, folder)
     except OutboxError as error:
-        from airflow_dql_lineage.airflow import settings
-
         click.echo(error, err=True)
         location, configured = folder or settings.outbox(), set()
         queues = backlog.status(location)
@@ -70,7 +69,6 @@ def _transport(url: str | None, folder: str | None) -> "OutboxTransport":
 
 
 def _replay_command(url: str | None, folder: str | None) -> str:
-    from airflow_dql_lineage.delivery.folders import without_credentials
 
     options = [*(["--url", url] if url else []), *(["--outbox", without_credentials(folder)] if folder else [])]
     return shlex.join(["dql-lineage", "outbox", "replay", *options])

@@ -12,10 +12,12 @@ from typing import Any
 import yaml
 
 from airflow_dql_lineage.dbt.config import ProfileConfig
+from airflow_dql_lineage.dbt.env_vars import env_var_calls
 from airflow_dql_lineage.dbt.errors import DbtProfileError
-from airflow_dql_lineage.dbt.profiles import SENSITIVE
-from airflow_dql_lineage.dbt.runner import Invocation
+from airflow_dql_lineage.dbt.invocation import Invocation
+from airflow_dql_lineage.dbt.profiles import SENSITIVE, is_sensitive
 from airflow_dql_lineage.dbt.work_folder import work_folder
+from airflow_dql_lineage.urls import passwords_in
 
 Fields = dict[str, Any]
 
@@ -210,10 +212,10 @@ def _without_secrets(value: Any, name: str, env: dict[str, str]) -> Any:
     if isinstance(value, list | tuple):
         return [_without_secrets(item, name, env) for item in value]
     text = str(value) if isinstance(value, Path) else value
-    if not (isinstance(text, str) and text) or re.search(r"\{\{\s*env_var\(", text):
+    if not (isinstance(text, str) and text) or ("{{" in text and env_var_calls(text)):
         return text
-    named_secret = re.search(SENSITIVE, name, re.IGNORECASE) and not name.endswith("_uri")
-    if not (named_secret or re.search(rf"(?:{SENSITIVE})\w*=|://[^/]*:[^/]*@", text, re.IGNORECASE)):
+    named_secret = is_sensitive(name) and not name.endswith("_uri")
+    if not (named_secret or passwords_in(text) or re.search(rf"(?:{SENSITIVE})\w*=", text, re.IGNORECASE)):
         return text
     variable = f"DBT_ENV_SECRET_CONNECTION_{len(env)}"
     env[variable] = text

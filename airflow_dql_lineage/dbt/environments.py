@@ -11,8 +11,9 @@ from pathlib import Path
 import uv
 from packaging.utils import canonicalize_name
 
-from airflow_dql_lineage.dbt.cache import build_once, cache_key
 from airflow_dql_lineage.dbt.errors import DbtEnvironmentError
+from airflow_dql_lineage.disk import build_once, cache_key
+from airflow_dql_lineage.urls import with_users_masked
 
 log = logging.getLogger(__name__)
 
@@ -89,5 +90,5 @@ def _uv(arguments: list[str], standard_input: str, lock: int) -> bool:
         check=False,
     )
     for line in finished.stdout.splitlines():
-        log.info("%s", re.sub(r"(?<=://)[^/\s]+@", "***@", line))
+        log.info("%s", with_users_masked(line))
     return finished.returncode == 0

@@ -16,10 +16,9 @@ from airflow_dql_lineage.dbt.errors import (
     DbtProjectError,
     DbtRunError,
 )
-from airflow_dql_lineage.dbt.process import Json
+from airflow_dql_lineage.dbt.results import Abort, NodeResult, Outcome, Status
 from airflow_dql_lineage.errors import DqlLineageError
 
-FAILED_STATUSES = ("error", "fail", "runtime error", "partial success")
 NODES_NAMED = 10
 SEE_LOG = "dbt's own message is in the log."
 PACKAGES_FAILED = (
@@ -95,15 +94,31 @@ KNOWN_FAULTS: tuple[tuple[str, type[DqlLineageError], str], ...] = (
 )
 
 
-def error_before_nodes(error: Json, project: Path, profiles: Path, python: Path) -> DqlLineageError:
-    text = f"{' '.join(error['classes'])}\n{error['text']}"
+def error_of(outcome: Outcome, project: Path, profiles: Path, python: Path) -> DqlLineageError | None:
+    """The error that a task raises for this outcome, or None if dbt succeeded."""
+    if outcome.succeeded:
+        return None
+    if outcome.interrupted:
+        return DbtRunError(f"dbt was interrupted after {len(outcome.results)} nodes had finished.")
+    if not outcome.is_concluded:
+        return DbtRunError(
+            f"dbt's process ended abruptly, with status {outcome.exit_status}. "
+            "-9 often means that the worker ran out of memory."
+        )
+    if outcome.abort:
+        return _error_before_nodes(outcome.abort, project, profiles, python)
+    return _error_in_nodes(outcome.results)
+
+
+def _error_before_nodes(error: Abort, project: Path, profiles: Path, python: Path) -> DqlLineageError:
+    text = f"{' '.join(error.classes)}\n{error.text}"
     for pattern, kind, message in KNOWN_FAULTS:
         if found := re.search(pattern, text):
-            file = error["path"] or _named_file(error["text"], project) or f"the project {project}"
+            file = error.path or _named_file(error.text, project) or f"the project {project}"
             return kind(
                 message.format(project=project, profiles=profiles, python=python, file=file, **found.groupdict())
             )
-    return DbtRunError(f"dbt stopped with {error['classes'][0]} in the project {project}. {SEE_LOG}")
+    return DbtRunError(f"dbt stopped with {error.classes[0]} in the project {project}. {SEE_LOG}")
 
 
 def _named_file(text: str, project: Path) -> str | None:
@@ -121,25 +136,25 @@ def _named_file(text: str, project: Path) -> str | None:
     return None
 
 
-def error_in_nodes(results: Sequence[Json]) -> DbtRunError:
-    failed = [result for result in results if result["status"] in FAILED_STATUSES]
+def _error_in_nodes(results: Sequence[NodeResult]) -> DbtRunError:
+    failed = [result for result in results if result.failed]
     if not failed:
         return DbtRunError(f"dbt reported a failure outside its nodes. {SEE_LOG}")
-    named = [f"{_kind(result)} in {result['unique_id']} ({result['original_file_path']})" for result in failed]
+    named = [f"{_kind(result)} in {result.unique_id} ({result.path})" for result in failed]
     if len(named) > NODES_NAMED:
         named[NODES_NAMED:] = [f"{len(named) - NODES_NAMED} more"]
-    skipped = sum(result["status"] == "skipped" for result in results)
+    skipped = sum(result.skipped for result in results)
     return DbtRunError(
         f"dbt failed: {'; '.join(named)}. {len(failed)} of {len(results)} nodes failed and {skipped} were skipped. "
         f"Correct the SQL or the data, and run the task again. {SEE_LOG}"
     )
 
 
-def _kind(result: Json) -> str:
-    if result["status"] == "fail":
+def _kind(result: NodeResult) -> str:
+    if result.status == Status.FAIL:
         return "failed test"
-    if result["status"] == "partial success":
+    if result.status == Status.PARTIAL_SUCCESS:
         return "failed batches"
-    if "max_loaded_at_time_ago_in_s" in result:
+    if result.freshness:
         return "stale data"
-    return {"compilation": "compile error", "database": "database error"}.get(result.get("error_kind", ""), "error")
+    return {"compilation": "compile error", "database": "database error"}.get(result.error_kind or "", "error")

@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from airflow_dql_lineage.dbt.cache import cache_key
-from airflow_dql_lineage.dbt.profiles import env_vars_read
+from airflow_dql_lineage.dbt.env_vars import env_vars_read
 from airflow_dql_lineage.dbt.project_files import read_mapping, rendered
+from airflow_dql_lineage.disk import cache_key
 
 LOCK_FILE = "package-lock.yml"
 DECLARATIONS = ("packages.yml", "dependencies.yml")

@@ -14,6 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from airflow_dql_lineage.dbt.env_vars import env_vars_read
 from airflow_dql_lineage.dbt.project_files import read_mapping, source_files
 
 log = logging.getLogger(__name__)
@@ -50,7 +51,7 @@ def parse_key(folders: Iterable[Path], profiles_text: str, env: Mapping[str, str
     if found := PER_RUN.search(re.sub(STRING, "", code)):
         log.info("dbt parses the whole project in each task, since a name or a config depends on %s", found[0])
         return None
-    for name in sorted(set(re.findall(r"\benv_var\s*\(\s*\\?['\"]([^'\"\\]+)", code))):
+    for name in sorted(set(env_vars_read(code))):
         digest.update(os.fsencode(f"{name}\0{env.get(name)}\0"))
     return digest.hexdigest()[:16]
 

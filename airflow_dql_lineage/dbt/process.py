@@ -9,9 +9,8 @@ import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-Json = dict[str, Any]
+from airflow_dql_lineage.dbt.results import Json
 
 DRIVER = Path(__file__).with_name("driver") / "__main__.py"
 EXIT_SECONDS = 30

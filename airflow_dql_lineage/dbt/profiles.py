@@ -7,7 +7,9 @@ from pathlib import Path
 
 import yaml
 
+from airflow_dql_lineage.dbt.env_vars import env_var_calls, env_vars_read
 from airflow_dql_lineage.dbt.errors import DbtProfileError
+from airflow_dql_lineage.urls import passwords_in
 
 SENSITIVE = r"pass(?:word|wd|phrase)?(?![a-z])|pwd|secret|token|private_key(?!_path)|(?:access|api|account)_?key"
 # Airflow's own threshold: masking shorter values would garble the log.
@@ -29,10 +31,6 @@ def find_profiles_file(given: str | Path | None, project_dir: Path, env: Mapping
         f"Missing profile: there is no {' and no '.join(map(str, candidates))}. "
         "Name the file with ProfileConfig(profiles_yml_filepath=...)."
     )
-
-
-def env_vars_read(text: str) -> list[str]:
-    return re.findall(r"env_var\(\s*['\"](\w+)", text)
 
 
 def is_sensitive(name: str) -> bool:
@@ -71,7 +69,7 @@ class LogFilter:
         self.variables = {*filter(is_sensitive, for_dbt), *env_vars_read("\n".join(written))}
         found = [
             *written,
-            *(default for value in written for default in re.findall(r"env_var\([^,)]*,\s*['\"](.*?)['\"]", value)),
+            *(call.default or "" for value in written for call in env_var_calls(value)),
             *(env.get(name, "") for name in self.variables),
             *_inside_addresses([profiles_text, *(env.get(name, "") for name in for_dbt)]),
         ]
@@ -97,7 +95,7 @@ def _inside_addresses(texts: Iterable[str]) -> Iterator[str]:
     """The credentials in URLs and connection strings, as in md:shop?motherduck_token=..."""
     for text in texts:
         yield from re.findall(rf"(?:{SENSITIVE})\w*=([^\s&;'\"{{]+)", text, re.IGNORECASE)
-        yield from re.findall(r"://[^\s/:@]*:([^\s/@{]+)@", text)
+        yield from (password for password in passwords_in(text) if "{" not in password)
 
 
 def _credentials(profiles_text: str) -> Iterator[str]:

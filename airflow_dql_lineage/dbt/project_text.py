@@ -8,8 +8,9 @@ from pathlib import Path
 
 import yaml
 
+from airflow_dql_lineage.dbt.env_vars import env_vars_read
 from airflow_dql_lineage.dbt.packages import project_setting
-from airflow_dql_lineage.dbt.profiles import env_vars_read, yaml_values
+from airflow_dql_lineage.dbt.profiles import yaml_values
 
 # dbt's settings, and their defaults. Other folders, such as `target`, can hold what dbt has rendered.
 SOURCE_FOLDERS = {

@@ -16,9 +16,11 @@ from urllib.parse import quote
 
 import yaml
 
-from airflow_dql_lineage.dbt.profiles import MASK, SHORTEST_SECRET, LogFilter, env_vars_read, is_sensitive, yaml_values
+from airflow_dql_lineage.dbt.env_vars import env_vars_read
+from airflow_dql_lineage.dbt.profiles import MASK, SHORTEST_SECRET, LogFilter, is_sensitive, yaml_values
 from airflow_dql_lineage.dbt.project_text import ProjectText, read_project_text
 from airflow_dql_lineage.dbt.runner import DbtRunner
+from airflow_dql_lineage.urls import without_credentials
 
 # The profile's keys that end up in namespaces and names.
 NAMING_KEYS = (
@@ -112,20 +114,18 @@ class ProjectSecrets:
         """Without a URL's user and query, which no name keeps."""
         with suppress(yaml.YAMLError):
             values = yaml_values(self.log_filter.profiles_text)
-            return [_place(node.value) for key, node in values if re.fullmatch(NAMING_KEYS, key)]
+            return [without_credentials(node.value) for key, node in values if re.fullmatch(NAMING_KEYS, key)]
         return []
 
     @cached_property
     def _written_out(self) -> str:
         """Those lines of the project, its folder's path and the profile's names that hold a secret, in lower case."""
         read = env_vars_read("\n".join(self._profile_names))
-        values = [_place(self.log_filter.env.get(name, "")) for name in read if not self._is_credential(name)]
+        values = [
+            without_credentials(self.log_filter.env.get(name, "")) for name in read if not self._is_credential(name)
+        ]
         texts = [*self._project.texts, str(self.project_dir), *self._profile_names, *values]
         return "\n".join(_lines_with({form.lower() for form, _ in self._spellings}, texts))
-
-
-def _place(address: str) -> str:
-    return re.sub(r"(?<=://)[^/]*@|\?.*", "", address)
 
 
 def _lines_with(words: set[str], texts: Iterable[str]) -> Iterator[str]:

@@ -1,7 +1,8 @@
 """Reads a receiver's address, one way for the operators, the emitter and every command."""
 
-import os
 from urllib.parse import urljoin
+
+from airflow_dql_lineage import settings
 
 ENDPOINT = "api/v1/lineage"
 
@@ -21,5 +22,5 @@ def posting_url(url: str, endpoint: str) -> str:
     The client joins the two as a browser joins a link, which drops the last part of a path that has no closing slash.
     That is not how a whole endpoint is meant, nor OPENLINEAGE_URL, which Airflow's provider hands on as it is.
     """
-    is_address = is_whole_endpoint(url) or url.strip() == os.environ.get("OPENLINEAGE_URL", "").strip()
+    is_address = is_whole_endpoint(url) or url.strip() == settings.client_setting("URL")
     return urljoin(base_address(url) if is_address and endpoint else url, endpoint)

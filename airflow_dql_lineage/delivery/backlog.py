@@ -9,11 +9,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from airflow_dql_lineage.delivery.errors import OutboxError, describe
-from airflow_dql_lineage.delivery.folders import open_folder, without_credentials
+from airflow_dql_lineage.delivery.folders import open_folder
 from airflow_dql_lineage.delivery.queue import FORMAT, MAX_BYTES, Queue
 from airflow_dql_lineage.delivery.shipment import Patience
 from airflow_dql_lineage.delivery.tally import Tally
 from airflow_dql_lineage.delivery.transport import OutboxTransport
+from airflow_dql_lineage.urls import without_credentials
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from openlineage.client.serde import Serde
 from openlineage.client.transport.file import FileTransport, LocalFileHandler
 
 from airflow_dql_lineage.delivery.errors import Blame, DeliveryError, describe
-from airflow_dql_lineage.delivery.revive import revive
+from airflow_dql_lineage.delivery.serialise import revive
 
 
 def is_local(transport: FileTransport) -> bool:

@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import re
 import secrets
 import threading
 import time
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from airflow_dql_lineage.delivery.errors import OutboxError
+from airflow_dql_lineage.disk import private_folder, write_atomically
 
 T = TypeVar("T")
 
@@ -57,10 +57,6 @@ def open_folder(location: str, *parts: str) -> Folder:
     return LocalFolder(Path(path, *parts).expanduser().absolute())
 
 
-def without_credentials(location: str) -> str:
-    return re.sub(r"://.*@", "://", location).partition("?")[0]
-
-
 class LocalFolder:
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -79,15 +75,7 @@ class LocalFolder:
         return (self._path / name).read_bytes()
 
     def write(self, name: str, data: bytes) -> None:
-        draft = self._path / f"{secrets.token_hex(8)}.tmp"
-        try:
-            with open(draft, "xb", opener=self._create) as file:
-                file.write(data)
-            draft.replace(self._path / name)
-        except OSError:
-            with suppress(OSError):
-                draft.unlink()
-            raise
+        write_atomically(self._path / name, data)
 
     def sync(self, names: Iterable[str]) -> None:
         for name in chain(names, ["."]):
@@ -100,7 +88,7 @@ class LocalFolder:
 
     def move(self, name: str, new_name: str) -> None:
         target = self._path / new_name
-        _make_private_folder(target.parent)
+        private_folder(target.parent)
         (self._path / name).replace(target)
 
     def remove(self, name: str) -> None:
@@ -122,24 +110,11 @@ class LocalFolder:
                 # Closing is not enough: a fork made meanwhile shares the lock.
                 fcntl.flock(file, fcntl.LOCK_UN)
 
-    def _create(self, path: str, flags: int) -> int:
-        try:
-            return os.open(path, flags, 0o600)
-        except FileNotFoundError:
-            _make_private_folder(self._path)
-            return os.open(path, flags, 0o600)
-
     @staticmethod
     def _remove_if_abandoned(draft: Path) -> None:
         with suppress(OSError):
             if draft.stat().st_mtime < time.time() - ABANDONED_AFTER:
                 draft.unlink()
-
-
-def _make_private_folder(path: Path) -> None:
-    if not path.parent.exists():
-        _make_private_folder(path.parent)
-    path.mkdir(mode=0o700, exist_ok=True)
 
 
 class RemoteFolder:

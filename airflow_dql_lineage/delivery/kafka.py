@@ -7,7 +7,7 @@ from typing import Any
 from openlineage.client.transport import KafkaTransport
 
 from airflow_dql_lineage.delivery.errors import Blame, DeliveryError, TooLargeError
-from airflow_dql_lineage.delivery.revive import revive
+from airflow_dql_lineage.delivery.serialise import revive
 
 # As for HTTP. The producer would try for 5 minutes, and trying again is the outbox's job.
 _TIMEOUT_MS = 5000

@@ -29,11 +29,9 @@ from airflow_dql_lineage.delivery.dataplex import DataplexSender
 from airflow_dql_lineage.delivery.entry import key
 from airflow_dql_lineage.delivery.errors import Blame, DeliveryError, TooLargeError, describe
 from airflow_dql_lineage.delivery.event_file import FileSender, is_local
-from airflow_dql_lineage.delivery.folders import without_credentials
 from airflow_dql_lineage.delivery.http import HttpDestination, check
 from airflow_dql_lineage.delivery.kafka import KafkaSender
-from airflow_dql_lineage.delivery.revive import revive
-from airflow_dql_lineage.delivery.serialise import serialise
+from airflow_dql_lineage.delivery.serialise import revive, serialise
 
 # The settings by which the client's other transports, and most custom ones, say where events go.
 _ADDRESS_SETTINGS = ("url", "endpoint", "log_file_path", "topic", "project_id", "location", "domain_id", "region")
@@ -197,7 +195,9 @@ def _identity(transport: Transport) -> str:
     address = {name: str(value) for name in _ADDRESS_SETTINGS if (value := getattr(config, name, None))}
     if isinstance(producer := getattr(config, "config", None), dict):
         address["servers"] = str(producer.get("bootstrap.servers"))
-    return " ".join([transport.kind or type(transport).__name__, *map(without_credentials, address.values())])
+    # This text is hashed into the name of the destination's folder, so its rule is part of the stored format.
+    places = (re.sub(r"://.*@", "://", value).partition("?")[0] for value in address.values())
+    return " ".join([transport.kind or type(transport).__name__, *places])
 
 
 class _FirstThatTakesIt:

@@ -3,17 +3,16 @@
 import logging
 import math
 import os
-import sys
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, Self
 
 import attrs
 from openlineage.client.transport import Config, Transport, get_default_factory
 
+from airflow_dql_lineage import settings
 from airflow_dql_lineage.delivery.alerts import OnError
 from airflow_dql_lineage.delivery.entry import key
 from airflow_dql_lineage.delivery.errors import OutboxError
@@ -26,35 +25,15 @@ from airflow_dql_lineage.delivery.workload import Workload
 
 log = logging.getLogger(__name__)
 
-DELIVERY_TIMEOUT = 5.0
 BACKLOG_SHARE = 10_000  # Planning more of other tasks' events would slow this one.
 LONGEST_EMIT = 6.0  # Airflow's listener kills a hook after 10 s.
-
-
-def _airflow_setting(name: str) -> str | None:
-    """Inside Airflow, follow its [dql_lineage] section, so that all events share one outbox. Never load Airflow."""
-    if sdk := sys.modules.get("airflow.providers.common.compat.sdk"):
-        return str(sdk.conf.get("dql_lineage", name, fallback=None) or "")
-    return os.environ.get(f"AIRFLOW__DQL_LINEAGE__{name.upper()}")
-
-
-def _default_outbox() -> str:
-    return _airflow_setting("outbox") or str(Path(os.environ.get("AIRFLOW_HOME", "~/airflow"), "dql_lineage", "outbox"))
-
-
-def _default_timeout() -> float:
-    try:
-        return float(_airflow_setting("delivery_timeout") or DELIVERY_TIMEOUT)
-    except ValueError:
-        log.error("[dql_lineage] delivery_timeout must be a number of seconds. Using %s.", DELIVERY_TIMEOUT)
-        return DELIVERY_TIMEOUT
 
 
 @attrs.define
 class OutboxConfig(Config):
     transport: Transport | dict[str, Any] = attrs.field(repr=False)
-    outbox: str = attrs.field(factory=_default_outbox, converter=str, repr=False)
-    delivery_timeout: float = attrs.field(factory=_default_timeout, converter=float)
+    outbox: str = attrs.field(factory=settings.outbox, converter=str, repr=False)
+    delivery_timeout: float = attrs.field(factory=settings.delivery_timeout, converter=float)
     max_bytes: int = attrs.field(default=MAX_BYTES, converter=int)
     # Hears of every failed attempt and storage fault, on the thread that met it.
     on_error: OnError | None = None
@@ -87,6 +66,17 @@ class OutboxTransport(Transport):
         self._patience = Patience.within(config.delivery_timeout)
         self._batches: dict[tuple[int, int], Shipment] = {}  # By process and thread.
         self._backgrounds: dict[int, Shipment] = {}  # By process: a fork has none of its parent's threads.
+
+    @classmethod
+    def around(cls, transport: Transport, /, **changes: Any) -> "OutboxTransport":
+        """The transport behind an outbox with our settings, unless the user has named one with their own.
+
+        `changes` are fields of `OutboxConfig`. Those that are None stay as they are.
+        """
+        changes = {name: value for name, value in changes.items() if value is not None}
+        if isinstance(transport, OutboxTransport):
+            return cls(attrs.evolve(transport.config, **{"transport": transport, **changes})) if changes else transport
+        return cls(OutboxConfig(**{"transport": transport, **changes}))
 
     def emit(self, event: Any) -> None:
         """Store an event and send it before returning, as the caller may be about to exit.

@@ -9,13 +9,12 @@ from typing import Any, Protocol
 
 from openlineage.client.event_v2 import RunEvent
 
-from airflow_dql_lineage.dql.dbt_project import DbtProject
+from airflow_dql_lineage import settings
 from airflow_dql_lineage.dql.files import ManifestSource
 from airflow_dql_lineage.dql.snapshot import DqlProject, Snapshot
 from airflow_dql_lineage.lineage.events import Parent
 from airflow_dql_lineage.lineage.identity import DatasetNameError, check_identity, configured_renames
-
-DEFAULT_NAMESPACE = "dql"
+from airflow_dql_lineage.lineage.project import DbtProject
 
 
 class Emitter(Protocol):
@@ -67,7 +66,7 @@ def build_events_from_manifest(
     :param dataset_namespace: The warehouse of `dbt_project`, as in `postgres://db.internal:5432`.
     :param event_time: By default, now.
     """
-    namespace = namespace or os.environ.get("OPENLINEAGE_NAMESPACE") or DEFAULT_NAMESPACE
+    namespace = namespace or settings.client_namespace() or settings.DQL_NAMESPACE
     snapshot = _take(manifest, namespace, block_statuses, datalex, dbt_project, dataset_namespace)
     return list(snapshot.events(None, event_time))
 

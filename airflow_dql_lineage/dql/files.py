@@ -8,12 +8,11 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from airflow_dql_lineage import disk
 from airflow_dql_lineage.errors import DqlLineageError
 
 ManifestSource = str | os.PathLike[str] | Mapping[str, Any]
 Shape = TypeVar("Shape")
-
-MAX_BYTES = 2**30
 
 
 class ManifestError(DqlLineageError):
@@ -32,26 +31,18 @@ def read_json(source: ManifestSource, usual_name: str, command: str) -> tuple[st
     """What to call it in messages, and its content without nulls. `command` is the one that writes the file."""
     file = locate(source, usual_name)
     label = str(file or f"The given {usual_name}")
-    try:
-        if file and file.stat().st_size > MAX_BYTES:
-            raise ManifestError(f"{label} is larger than the limit of 1 GiB.")
-        text = file.read_bytes() if file else json.dumps(source, default=str)
-        if not text.strip():
-            raise ManifestError(f"{label} is empty. `{command}` writes it.")
-        content = json.loads(text, object_pairs_hook=lambda pairs: {key: one for key, one in pairs if one is not None})
-    except FileNotFoundError:
-        raise ManifestError(f"{label} does not exist. `{command}` writes it.") from None
-    except OSError as error:
-        raise ManifestError(f"{label} cannot be read: {error.strerror}.") from None
-    except json.JSONDecodeError as error:
-        raise ManifestError(f"{label} is truncated or is not JSON: {error}.") from None
-    except UnicodeDecodeError:
-        raise ManifestError(f"{label} is not JSON in UTF-8, as `{command}` writes it.") from None
-    except (RecursionError, ValueError):
-        raise ManifestError(
-            f"{label} is not a manifest: its JSON is nested too deeply, or has a vast number."
-        ) from None
+    if file:
+        content = disk.read_json(file, ManifestError, f"`{command}` writes it.", object_pairs_hook=_without_nulls)
+    else:
+        try:
+            content = json.loads(json.dumps(source, default=str), object_pairs_hook=_without_nulls)
+        except (RecursionError, ValueError):
+            raise ManifestError(f"{label} is nested too deeply, or holds itself.") from None
     return label, content if isinstance(content, dict) else {}
+
+
+def _without_nulls(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    return {key: value for key, value in pairs if value is not None}
 
 
 def convert(label: str, content: dict[str, Any], shape: type[Shape]) -> Shape:

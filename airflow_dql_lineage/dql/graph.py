@@ -8,7 +8,7 @@ from openlineage.client.facet_v2 import ownership_dataset
 
 from airflow_dql_lineage.lineage.catalog import Table
 from airflow_dql_lineage.lineage.columns import ColumnLineage
-from airflow_dql_lineage.lineage.described import table_facets
+from airflow_dql_lineage.lineage.datasets import table_facets
 from airflow_dql_lineage.lineage.identity import Dataset
 from airflow_dql_lineage.sql import Column, TableName
 from airflow_dql_lineage.version import PRODUCER

@@ -16,7 +16,6 @@ from airflow_dql_lineage.dql import datalex as datalex_file
 from airflow_dql_lineage.dql import manifest as manifest_file
 from airflow_dql_lineage.dql.blocks import EVERY_STATUS, Blocks
 from airflow_dql_lineage.dql.contracts import ContractNodes
-from airflow_dql_lineage.dql.dbt_project import DbtProject
 from airflow_dql_lineage.dql.files import ManifestSource, locate
 from airflow_dql_lineage.dql.graph import Node, Step
 from airflow_dql_lineage.dql.products import Products
@@ -28,6 +27,7 @@ from airflow_dql_lineage.lineage.events import NodeRun, Parent
 from airflow_dql_lineage.lineage.facets import extraction_error
 from airflow_dql_lineage.lineage.identity import namespace_part
 from airflow_dql_lineage.lineage.masking import Masker
+from airflow_dql_lineage.lineage.project import DbtProject
 from airflow_dql_lineage.version import PRODUCER, __version__
 
 log = logging.getLogger(__name__)

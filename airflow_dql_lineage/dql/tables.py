@@ -7,15 +7,16 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from airflow_dql_lineage.dql.dbt_project import DbtProject
+from airflow_dql_lineage.dbt.results import RELATION_TYPES, Json
 from airflow_dql_lineage.dql.graph import Node, Step
 from airflow_dql_lineage.dql.manifest import DbtModel, DqlManifest
 from airflow_dql_lineage.dql.names import Names
 from airflow_dql_lineage.lineage.datasets import dataset_facets
 from airflow_dql_lineage.lineage.identity import Dataset, file_dataset, logical_namespace
-from airflow_dql_lineage.lineage.manifest import BUILT_TYPES, Json, is_relation
+from airflow_dql_lineage.lineage.manifest import is_relation
 from airflow_dql_lineage.lineage.naming import dotted
 from airflow_dql_lineage.lineage.processor import Processor
+from airflow_dql_lineage.lineage.project import DbtProject
 from airflow_dql_lineage.lineage.relations import Relation, is_external
 from airflow_dql_lineage.sql import Column, TableName, parse_table_name
 
@@ -152,7 +153,7 @@ class LogicalTables(Tables):
 
     def _referred(self, name: str, within: str, version: str, source: bool) -> str | None:
         """DQL imports no seeds or snapshots, and only the models that it sees in use. dbt's ids need no import."""
-        is_id = name.count(".") > 1 and name.partition(".")[0] in (*BUILT_TYPES, "source")
+        is_id = name.count(".") > 1 and name.partition(".")[0] in (*RELATION_TYPES, "source")
         return name if is_id else super()._referred(name, within, version, source)
 
     def _of_dbt(self, unique_id: str) -> list[Node]:
@@ -184,7 +185,7 @@ class PhysicalTables(Tables):
         self._manifest, self._relations = project.manifest, project.relations
         self._processor = Processor(project.relations.warehouse.adapter)
         self.dialects = (project.relations.warehouse.dialect,)
-        nodes = [node for node in self._manifest.nodes.values() if node["resource_type"] in (*BUILT_TYPES, "source")]
+        nodes = [node for node in self._manifest.nodes.values() if node["resource_type"] in (*RELATION_TYPES, "source")]
         self._database = next((node["database"] for node in nodes if node.get("database")), None)
         super().__init__(manifest, map(self._dbt_node, nodes))
 

@@ -2,20 +2,38 @@
 
 import hashlib
 import os
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from airflow_dql_lineage.dbt.cache import cache_key
+from airflow_dql_lineage.dbt.env_vars import env_var_calls
 from airflow_dql_lineage.dbt.project_files import source_files
+from airflow_dql_lineage.disk import cache_key
 
 # Airflow sets these anew for each task.
 PER_TASK = ("AIRFLOW_CTX_", "_AIRFLOW_")
 
 
+@dataclass
+class Dependencies:
+    """The files and variables that a layout was made from."""
+
+    files: dict[str, str] = field(default_factory=dict)
+    # None if any variable may count.
+    variables: list[str] | None = field(default_factory=list)
+
+    def add(self, path: Path) -> None:
+        """Note a file or folder. Do so before it is read, so that an edit made meanwhile renews the layout."""
+        if str(path) not in self.files:
+            self.files[str(path)] = files_digest([str(path)])
+
+
 def files_digest(paths: Iterable[str]) -> str:
-    """Changes with any of these files, or any source file in these folders. No tool can set a ctime back."""
+    """A digest that changes with any of these files, or any source file in these folders.
+
+    It holds each file's ctime, which no tool can set back, so no content has to be read.
+    """
     digest = hashlib.sha256()
     for file in source_files(paths):
         with suppress(OSError):
@@ -34,17 +52,12 @@ def texts(paths: Iterable[str]) -> Iterator[str]:
 
 def variables_read(paths: Iterable[str]) -> list[str] | None:
     """The environment variables that these files name, or None if one works a name out."""
-    names = set()
-    for text in texts(paths):
-        found = re.findall(r"""\benv_var\s*\((?:\s*[\\'"]+([\w.-]+)[\\'"]+\s*[,)])?""", text)
-        if not all(found):
-            return None
-        names.update(found)
-    return sorted(names)
+    calls = [call for text in texts(paths) for call in env_var_calls(text)]
+    return sorted({call.name for call in calls if call.name}) if all(call.name for call in calls) else None
 
 
 def env_digest(names: list[str] | None, env: Mapping[str, str]) -> str:
-    """Of these variables, or of all. dbt's own settings always count."""
+    """A digest of these variables' values, or of all if `names` is None. dbt's own settings always count."""
     if names is None:
         return cache_key({name: value for name, value in env.items() if not name.startswith(PER_TASK)})
     return cache_key({name: env.get(name) for name in (*names, *(name for name in env if name.startswith("DBT_")))})

@@ -5,12 +5,10 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
-from typing import Any
 
 from airflow_dql_lineage.dbt.errors import ConfigError
+from airflow_dql_lineage.dbt.results import Json
 from airflow_dql_lineage.dbt.selection import as_list
-
-Json = dict[str, Any]
 
 SECTIONS = ("nodes", "sources", "unit_tests", "functions", "metrics", "semantic_models", "exposures", "saved_queries")
 TEST_TYPES = ("test", "unit_test")
@@ -149,7 +147,10 @@ class Graph:
 
 
 def _pattern(node: Node) -> str:
-    """With a wildcard in it, dbt matches the whole fqn and not just its start. So the last letter is one."""
+    """A term that matches the node's whole fqn, and no longer one that starts the same.
+
+    dbt matches the whole fqn only if the term has a wildcard, so the last letter is written as a class: `order[s]`.
+    """
     if node.kind == "source":
         return "source:" + ".".join(_escaped(part).replace(".", "?") for part in (node.package, *node.fqn[-2:]))
     name = _escaped(".".join(node.fqn))

@@ -8,9 +8,11 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 
-from airflow_dql_lineage.dbt.cache import cache_key
 from airflow_dql_lineage.dbt.config import TestBehavior
-from airflow_dql_lineage.group.graph import Graph, Json, Node
+from airflow_dql_lineage.dbt.results import Json
+from airflow_dql_lineage.disk import cache_key
+from airflow_dql_lineage.group.graph import Graph, Node
+from airflow_dql_lineage.group.tasks import LaidOutTask
 
 COMMANDS = {"model": "run", "seed": "seed", "snapshot": "snapshot", "function": "build"}
 # Airflow allows 250 characters for a task's id, with the ids of all groups around it.
@@ -41,17 +43,13 @@ class _Task:
     announces: list[_Task] = field(default_factory=list)
 
 
-def lay_out(graph: Graph, selected: Collection[str], options: Options) -> list[Json]:
-    """The tasks, each after those it waits for, which it names by their place in the list.
-
-    A task without a command does nothing, and one without `select` takes the group's selection. `announces` names the
-    tasks whose Assets are held back until this one has passed.
-    """
+def lay_out(graph: Graph, selected: Collection[str], options: Options) -> list[LaidOutTask]:
+    """The tasks for the selected nodes, each after those that it waits for."""
     steps = _Layout(graph, selected, options).steps
     place = {step: index for index, step in enumerate(steps)}
     return [
         {
-            "unique_id": step.node and step.node.unique_id,
+            "unique_id": step.node.unique_id if step.node else None,
             "group": step.group,
             "name": step.name,
             "command": step.command,

@@ -1,45 +1,27 @@
 """Keeps a task group's layout until something that it depends on changes. Airflow parses a DAG file for every task."""
 
-import fcntl
 import json
 import logging
-import os
-import uuid
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from airflow_dql_lineage.dbt.cache import cache_key, private_folder
-from airflow_dql_lineage.group import dependencies
+from airflow_dql_lineage.disk import cache_key, locked, prune, read_cached, write_atomically
+from airflow_dql_lineage.group.dependencies import Dependencies, env_digest, files_digest
+from airflow_dql_lineage.group.tasks import Layout
 from airflow_dql_lineage.version import __version__
 
 log = logging.getLogger(__name__)
 
-# The group's tasks under "steps", and the project's on-run hooks under "hooks".
-Layout = dict[str, Any]
-
-# Each group has two, and so has each value of a var that a DAG file works out anew.
+# A group needs two files: an index, and the layout. A DAG file that computes a var, such as today's date, adds two
+# more for each new value.
 FILES_KEPT = 1000
-
-
-@dataclass
-class Dependencies:
-    """A path is noted before it is read, so that an edit made meanwhile renews the entry."""
-
-    files: dict[str, str] = field(default_factory=dict)
-    variables: list[str] | None = field(default_factory=list)
-
-    def add(self, path: Path) -> None:
-        if str(path) not in self.files:
-            self.files[str(path)] = dependencies.files_digest([str(path)])
 
 
 def cached_layout(
     cache_dir: Path, key: object, env: Mapping[str, str], make: Callable[[Dependencies], Layout]
 ) -> Layout:
-    """`key` holds the arguments of the group. `make` notes whatever else it depends on.
+    """The kept layout, or a new one. `key` holds the group's arguments, and `make` notes whatever else it depends on.
 
     A cache that cannot be written, as on a full disk, is skipped.
     """
@@ -50,50 +32,31 @@ def cached_layout(
     with ExitStack() as stack:
         with suppress(OSError):
             # A worker's tasks start together, and one of them is enough to ask dbt.
-            lock = stack.enter_context((private_folder(index.parent) / f"{index.stem[:2]}.lock").open("w"))
-            fcntl.flock(lock, fcntl.LOCK_EX)
+            stack.enter_context(locked(index.with_name(f"{index.stem[:2]}.lock")))
         if (layout := _read(index, env)) is not None:
             return layout
         layout = make(needs)
         try:
-            _write(_entry_file(index, needs.variables, env), {"files": needs.files, "layout": layout})
-            _write(index, needs.variables)
+            entry = {"files": needs.files, "layout": layout}
+            write_atomically(_entry_file(index, needs.variables, env), json.dumps(entry).encode())
+            write_atomically(index, json.dumps(needs.variables).encode())
         except OSError as error:
             log.warning("Each parse reads the dbt project anew while [dql_lineage] cache_dir takes no file: %s", error)
-        _prune(index.parent)
+        prune(index.parent, FILES_KEPT)
     return layout
 
 
 def _entry_file(index: Path, variables: list[str] | None, env: Mapping[str, str]) -> Path:
-    """The index names the variables that count. Processes that differ in them each keep their own entry."""
-    return index.with_stem(f"{index.stem}-{dependencies.env_digest(variables, env)}")
+    """The layout's file for these values of the variables that the index names. Processes may differ in them."""
+    return index.with_stem(f"{index.stem}-{env_digest(variables, env)}")
 
 
 def _read(index: Path, env: Mapping[str, str]) -> Layout | None:
     try:
-        file = _entry_file(index, json.loads(index.read_bytes()), env)
-        entry = json.loads(file.read_bytes())
+        entry = json.loads(read_cached(_entry_file(index, json.loads(read_cached(index)), env)))
     except (OSError, ValueError):
         return None
-    if any(dependencies.files_digest([path]) != digest for path, digest in entry["files"].items()):
+    if any(files_digest([path]) != digest for path, digest in entry["files"].items()):
         return None
-    with suppress(OSError):
-        os.utime(index)
-        os.utime(file)
     layout: Layout = entry["layout"]
     return layout
-
-
-def _write(file: Path, content: object) -> None:
-    unfinished = file.with_name(f"{uuid.uuid4()}.tmp")
-    try:
-        unfinished.write_text(json.dumps(content))
-        unfinished.replace(file)
-    finally:
-        unfinished.unlink(missing_ok=True)
-
-
-def _prune(folder: Path) -> None:
-    with suppress(OSError):
-        for unused in sorted(folder.glob("*.json"), key=lambda file: file.stat().st_mtime)[:-FILES_KEPT]:
-            unused.unlink()

@@ -1,8 +1,6 @@
 """Gets a project's graph, and what a selection takes of it, from dbt or from files that dbt wrote."""
 
 import json
-import os
-import re
 import subprocess
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -11,19 +9,20 @@ from pathlib import Path
 
 from airflow_dql_lineage.dbt import faults, packages
 from airflow_dql_lineage.dbt.connection_profiles import PROFILE_RULES, stand_in_target, with_target
+from airflow_dql_lineage.dbt.env_vars import env_var_calls, env_vars_read
 from airflow_dql_lineage.dbt.errors import ConfigError, DbtEnvironmentError, DbtProfileError, DbtProjectError
-from airflow_dql_lineage.dbt.profiles import find_profiles_file
+from airflow_dql_lineage.dbt.invocation import Invocation
 from airflow_dql_lineage.dbt.project_files import outlying_folders
-from airflow_dql_lineage.dbt.runner import DbtRunner, Invocation
+from airflow_dql_lineage.dbt.runner import DbtRunner
 from airflow_dql_lineage.dbt.work_folder import work_folder
+from airflow_dql_lineage.disk import read_json
 from airflow_dql_lineage.errors import DqlLineageError
-from airflow_dql_lineage.group import dependencies
+from airflow_dql_lineage.group.dependencies import Dependencies, texts, variables_read
 from airflow_dql_lineage.group.graph import Graph
-from airflow_dql_lineage.group.layout_cache import Dependencies, Layout
+from airflow_dql_lineage.group.tasks import Layout
 
 LIST = ("ls", "--quiet", "--output", "json", "--output-keys", "unique_id")
 STATE_FILES = ("manifest.json", "run_results.json", "sources.json")
-REQUIRED_VARIABLE = r"""\benv_var\s*\(\s*[\\'"]+([\w.-]+)[\\'"]+\s*\)(\s*\|\s*as_bool)?"""
 STOOD_IN = (
     "Only a run can tell {names}, so dbt got a stand-in. If it needs a real value to read the project, give one in "
     "RenderConfig(env_vars=...)."
@@ -36,10 +35,12 @@ print(json.dumps({one.name.lower()[4:]: str(one._path) for one in found}))
 
 
 def read_manifest(file: Path) -> Graph:
+    def refuse(problem: str) -> DbtProjectError:
+        return DbtProjectError(f"{'Invalid' if file.exists() else 'Missing'} manifest: {problem}")
+
+    content = read_json(file, refuse, "`dbt parse` writes one.")
     try:
-        return Graph(json.loads(file.read_bytes()))
-    except OSError as error:
-        raise DbtProjectError(f"Missing manifest: {file}: {error.strerror}. `dbt parse` writes one.") from None
+        return Graph(content)
     except (ValueError, LookupError, AttributeError, TypeError) as error:
         if isinstance(error, ConfigError):
             raise
@@ -90,10 +91,10 @@ def ask_dbt(
     layout = _with_stand_ins(ask, lambda: _stand_ins(invocation, run_variables, watched))
     if packages_dir:
         needs.add(packages_dir)
-    needs.variables = dependencies.variables_read(needs.files)
+    needs.variables = variables_read(needs.files)
     if needs.variables is not None:
         # Arguments can read the environment too.
-        needs.variables += re.findall(r"env_var\W+(\w+)", f"{invocation.vars} {invocation.profile.profile_args}")
+        needs.variables += env_vars_read(f"{invocation.vars} {invocation.profile.profile_args}")
     return layout
 
 
@@ -115,18 +116,22 @@ def _stand_ins(invocation: Invocation, run_variables: list[str] | None, paths: I
     if run_variables == []:
         return {}
     stand_ins: dict[str, str] = {}
-    for text in chain(dependencies.texts(paths), [f"{invocation.vars} {invocation.profile.profile_args}"]):
-        for name, as_bool in re.findall(REQUIRED_VARIABLE, text):
-            if (run_variables is None or name in run_variables) and name not in os.environ | dict(invocation.env):
+    env = invocation.whole_env()
+    for text in chain(texts(paths), [f"{invocation.vars} {invocation.profile.profile_args}"]):
+        for name, is_required, _, is_switch in env_var_calls(text):
+            if name and is_required and (run_variables is None or name in run_variables) and name not in env:
                 # Digits pass for text, a number and a port.
-                stand_ins[name] = "False" if as_bool else stand_ins.get(name, "54321")
+                stand_ins[name] = "False" if is_switch else stand_ins.get(name, "54321")
     return stand_ins
 
 
 def _without_connection(
     invocation: Invocation, installed: list[str], lay_out: Callable[[Graph, list[str]], Layout]
 ) -> Layout:
-    """Only the connection knows its type, so unless we are told, try each adapter and see whether it matters."""
+    """Lay the project out once with each installed adapter, and refuse it if the answers differ.
+
+    Only the connection knows its type, and a DAG file fetches none.
+    """
     arguments = invocation.profile.profile_args
     adapters = [arguments["type"]] if "type" in arguments else [a for a in PROFILE_RULES if a in installed]
     layouts, errors = {}, []
@@ -160,7 +165,7 @@ def _list(invocation: Invocation) -> tuple[Graph, list[str]]:
             # A DAG file has no task log, and its import error goes to no catalog.
             said = [line for line in lines if not line.startswith(("Running dbt ", '{"unique_id"'))]
             raise type(error)("\n".join([str(error).replace(faults.SEE_LOG, "").strip(), *said])) from None
-        selected = [json.loads(line)["unique_id"] for line in (outcome.ending or {})["lines"]]
+        selected = [json.loads(line)["unique_id"] for line in outcome.listed]
         return read_manifest(folder / "manifest.json"), selected
 
 
@@ -171,10 +176,10 @@ def _installed_dbt(python: Path) -> dict[str, str]:
 
 
 def _sources(invocation: Invocation) -> Iterator[Path]:
-    project, env = invocation.project_dir, {**os.environ, **invocation.env}
+    project, env = invocation.project_dir, invocation.whole_env()
     yield project
     if (project / "dbt_project.yml").exists() and not invocation.profile.conn_id:
-        yield find_profiles_file(invocation.profile.profiles_yml_filepath, project, env)
+        yield invocation.profiles_file()
     if state := env.get("DBT_ENGINE_STATE") or env.get("DBT_STATE"):
         yield from (project / state / name for name in STATE_FILES)
     # Installed packages link to where a local one was. After a swap of links, as by git-sync, this file is another.

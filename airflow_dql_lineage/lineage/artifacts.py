@@ -1,14 +1,17 @@
 """Reads the artifacts that a finished dbt run left in its target folder."""
 
 import glob
-import json
+import logging
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+from airflow_dql_lineage.dbt.results import Json, NodeResult
+from airflow_dql_lineage.disk import read_json
 from airflow_dql_lineage.errors import DqlLineageError
-from airflow_dql_lineage.lineage.manifest import Json, config
+from airflow_dql_lineage.lineage.manifest import config
+
+log = logging.getLogger(__name__)
 
 # For each file: its name in dbt's schema URLs, the versions that we read, and a key that it must have.
 KINDS = {
@@ -18,7 +21,6 @@ KINDS = {
     "catalog.json": ("catalog", range(1, 2), "nodes"),
 }
 RUNNING_COMMANDS = ("build", "run", "test", "seed", "snapshot", "retry")
-MAX_BYTES = 2**30
 
 
 class ArtifactError(DqlLineageError):
@@ -28,7 +30,7 @@ class ArtifactError(DqlLineageError):
 @dataclass(frozen=True)
 class Artifacts:
     manifest: Json
-    results: list[Json]
+    results: list[NodeResult]
     # The command line, as dbt recorded it.
     arguments: Json
 
@@ -55,19 +57,26 @@ def read_run(target: Path) -> Artifacts:
         if not (isinstance(result, dict) and isinstance(result.get("unique_id"), str) and "status" in result):
             raise ArtifactError(f"{file} has a result without a unique_id or a status.")
         _add_batch_code(result, manifest["nodes"].get(result["unique_id"], {}), target)
-    return Artifacts(manifest, run["results"], arguments)
+    try:
+        return Artifacts(manifest, list(map(NodeResult.from_entry, run["results"])), arguments)
+    except (AttributeError, LookupError, TypeError, ValueError):
+        raise ArtifactError(f"{file} has a result whose times or batches are damaged.") from None
 
 
 def read_catalog(target: Path) -> list[Json]:
-    """The relations in catalog.json, if there is one."""
+    """The relations in catalog.json, if there is one. A damaged file is logged and left unused."""
     file = target / "catalog.json"
-    catalog = read_artifact(file) if file.exists() else {}
+    try:
+        catalog = read_artifact(file) if file.exists() else {}
+    except ArtifactError as error:
+        log.warning("%s It is not used.", error)
+        return []
     return [entry for section in ("nodes", "sources") for entry in (catalog.get(section) or {}).values()]
 
 
 def read_artifact(file: Path) -> Json:
     kind, versions, key = KINDS[file.name]
-    content = _read_json(file)
+    content = read_json(file, ArtifactError, "Run dbt first, or name its target folder with --target-path.")
     metadata = content.get("metadata") if isinstance(content, dict) else None
     schema = (
         re.search(r"/([\w-]+)/v(\d+)", str(metadata.get("dbt_schema_version"))) if isinstance(metadata, dict) else None
@@ -80,26 +89,8 @@ def read_artifact(file: Path) -> Json:
     return dict(content)
 
 
-def _read_json(file: Path) -> Any:
-    try:
-        size = file.stat().st_size
-        if not 0 < size <= MAX_BYTES:
-            raise ArtifactError(f"{file} is {'larger than the limit of 1 GiB' if size else 'empty'}.")
-        return json.loads(file.read_bytes())
-    except FileNotFoundError:
-        raise ArtifactError(
-            f"{file} does not exist. Run dbt first, or name its target folder with --target-path."
-        ) from None
-    except OSError as error:
-        raise ArtifactError(f"{file} cannot be read: {error.strerror}.") from None
-    except json.JSONDecodeError as error:
-        raise ArtifactError(f"{file} is truncated or is not JSON: {error}.") from None
-    except (UnicodeDecodeError, RecursionError):
-        raise ArtifactError(f"{file} is not JSON as dbt writes it, in UTF-8.") from None
-
-
 def _add_batch_code(result: Json, node: Json, target: Path) -> None:
-    """A microbatch model is compiled once per batch, and only to files."""
+    """Give a microbatch model's result the SQL of its last batch, which dbt writes only to files."""
     if config(node).get("incremental_strategy") == "microbatch" and not result.get("compiled_code"):
         model = target / "compiled" / node["package_name"] / node["original_file_path"]
         batches = model.with_suffix("").glob(f"{glob.escape(model.stem)}_*{model.suffix}")

@@ -2,16 +2,12 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
+from airflow_dql_lineage.dbt.results import Describe, Json
 from airflow_dql_lineage.lineage.naming import dotted
 from airflow_dql_lineage.sql import Column, TableName
-
-Json = dict[str, Any]
-# Takes [database, schema, name] lists. Gives catalog.json entries as "tables", and those not checked as "unknown".
-Describe = Callable[[Sequence[Sequence[str | None]]], Json]
 
 ATTEMPTS = 3
 ROW_COUNT_STATS = ("num_rows", "row_count", "rows")

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 
 from openlineage.client.facet_v2 import data_quality_assertions_dataset, test_run
 
+from airflow_dql_lineage.dbt.results import Json, NodeResult, Status
 from airflow_dql_lineage.lineage.catalog import Table
-from airflow_dql_lineage.lineage.manifest import TEST_TYPES, Json, Manifest, config
+from airflow_dql_lineage.lineage.manifest import TEST_TYPES, Manifest, config
 from airflow_dql_lineage.lineage.processor import expected_from_test_config
 from airflow_dql_lineage.lineage.reads import Reader
 
@@ -18,7 +19,7 @@ PERIOD_SECONDS = {"minute": 60, "hour": 3600, "day": 86400}
 class CheckGroup:
     subject: Json
     waiting: set[str] = field(default_factory=set)
-    results: list[Json] = field(default_factory=list)
+    results: list[NodeResult] = field(default_factory=list)
     # Set on a singular test's own run, which is about what it reads without ref().
     reader: Reader | None = None
 
@@ -37,13 +38,13 @@ class TestGroups:
                     group.waiting.add(unique_id)
                     self._groups_of[unique_id].append(group)
 
-    def add(self, result: Json, reader: Reader | None = None) -> list[CheckGroup]:
+    def add(self, result: NodeResult, reader: Reader | None = None) -> list[CheckGroup]:
         """The groups that this result completes. A singular test's `reader` tells what it really reads."""
         read = {parent["unique_id"] for parent in reader.parents} if reader else None
-        groups = self._groups_of.pop(result["unique_id"], [])
+        groups = self._groups_of.pop(result.unique_id, [])
         for group in groups:
-            group.waiting.discard(result["unique_id"])
-            if result["status"] != "skipped" and (read is None or group.subject["unique_id"] in read):
+            group.waiting.discard(result.unique_id)
+            if result.ran and (read is None or group.subject["unique_id"] in read):
                 group.results.append(result)
         complete = [self._open.pop(group.subject["unique_id"]) for group in groups if not group.waiting]
         complete += [CheckGroup(reader.node, results=[result], reader=reader)] if reader else []
@@ -55,25 +56,25 @@ class TestGroups:
         return [group for group in groups if group.results]
 
 
-def execution(test: Json, result: Json, include_sql: bool) -> test_run.TestExecution:
+def execution(test: Json, result: NodeResult, include_sql: bool) -> test_run.TestExecution:
     severity = _severity(test, result)
     details = test_run.TestExecution(
         name="freshness" if test["resource_type"] == "source" else test["name"],
-        status="pass" if result["status"] == "pass" else "fail",
+        status="pass" if result.status == Status.PASS else "fail",
         severity=severity,
         type=_kind(test),
         description=(test["resource_type"] != "source" and test.get("description")) or None,
         params=None,
     )
-    if "max_loaded_at_time_ago_in_s" in result:
-        details.actual = f"{result['max_loaded_at_time_ago_in_s']:.0f} s"
-        limit = result["criteria"].get(f"{severity}_after") or {}
+    if result.freshness:
+        details.actual = f"{result.freshness.age_seconds:.0f} s"
+        limit = result.freshness.criteria.get(f"{severity}_after") or {}
         if limit.get("count") is not None and limit.get("period"):
             details.expected = f"<= {limit['count'] * PERIOD_SECONDS[limit['period']]} s"
-    elif result.get("failures") is not None:
-        details.actual = str(result["failures"])
+    elif result.failures is not None:
+        details.actual = str(result.failures)
         details.expected = expected_from_test_config(config(test), severity)
-    if include_sql and (sql := result.get("compiled_code") or test.get("compiled_code")):
+    if include_sql and (sql := result.compiled_code or test.get("compiled_code")):
         details.content, details.contentType = sql, "sql"
     return details
 
@@ -107,10 +108,10 @@ def _kind(test: Json) -> str:
     return {"source": "freshness", "unit_test": "unit"}.get(test["resource_type"], "singular")
 
 
-def _severity(test: Json, result: Json) -> str:
+def _severity(test: Json, result: NodeResult) -> str:
     """What the outcome came to, since thresholds and --warn-error overrule the configured severity."""
-    if result["status"] != "pass":
-        return "warn" if result["status"] == "warn" else "error"
-    if "criteria" in result:
-        return "warn" if (result["criteria"].get("warn_after") or {}).get("count") is not None else "error"
+    if result.status != Status.PASS:
+        return "warn" if result.warned else "error"
+    if result.freshness:
+        return "warn" if (result.freshness.criteria.get("warn_after") or {}).get("count") is not None else "error"
     return str(config(test).get("severity") or "error").lower()

@@ -1,5 +1,6 @@
 """The lineage that a compiled dbt project would have if it were built now."""
 
+import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -12,18 +13,25 @@ from openlineage.client.event_v2 import Job, JobEvent
 from openlineage.client.facet_v2 import DatasetFacet
 from sqlglot import exp
 
+from airflow_dql_lineage.dbt.results import RELATION_TYPES, Json, NodeResult, Status
+from airflow_dql_lineage.errors import DqlLineageError
 from airflow_dql_lineage.lineage import columns
 from airflow_dql_lineage.lineage.artifacts import ArtifactError, Artifacts, read_artifact
 from airflow_dql_lineage.lineage.catalog import Catalog, Table
 from airflow_dql_lineage.lineage.datasets import column_lineage_facet
 from airflow_dql_lineage.lineage.dbt_run import DbtRunLineage
 from airflow_dql_lineage.lineage.events import NodeRun
-from airflow_dql_lineage.lineage.identity import Dataset
-from airflow_dql_lineage.lineage.manifest import BUILT_TYPES, Json, Manifest, is_relation
+from airflow_dql_lineage.lineage.identity import Dataset, logical_namespace
+from airflow_dql_lineage.lineage.manifest import Manifest, is_relation
+from airflow_dql_lineage.lineage.masking import Masker
+from airflow_dql_lineage.lineage.project import DbtProject
+from airflow_dql_lineage.lineage.project_source import ProjectSource
 from airflow_dql_lineage.lineage.reads import Reader, Reads
 from airflow_dql_lineage.lineage.relations import Relations
 from airflow_dql_lineage.sql import MISSING_COLUMN, Column, Query, TableName, Transformation
 from airflow_dql_lineage.version import PRODUCER
+
+log = logging.getLogger(__name__)
 
 # The columns that relations had before, by dbt id or else by dataset name.
 FormerColumns = Mapping[str, Sequence[str]]
@@ -46,7 +54,7 @@ def read_compiled(project_dir: Path, target: Path) -> Artifacts:
         raise ArtifactError(f"{target} has no manifest.json. Run `dbt compile` in {project_dir}, or use --target-path.")
     content = read_artifact(target / "manifest.json")
     manifest = Manifest(content)
-    built = [node for node in content["nodes"].values() if node["resource_type"] in BUILT_TYPES]
+    built = [node for node in content["nodes"].values() if node["resource_type"] in RELATION_TYPES]
     for node in built:
         _check_compiled(node, project_dir, manifest.metadata.get("project_name"))
     parents = {
@@ -60,11 +68,33 @@ def read_compiled(project_dir: Path, target: Path) -> Artifacts:
         raise ArtifactError(f"The models of {project_dir} form a cycle: {', '.join(error.args[1])}.") from None
     last_command = target / "run_results.json"
     arguments = read_artifact(last_command).get("args") if last_command.exists() else None
-    return Artifacts(content, [{"unique_id": unique_id, "status": "success"} for unique_id in order], arguments or {})
+    return Artifacts(content, [NodeResult(unique_id, Status.SUCCESS) for unique_id in order], arguments or {})
+
+
+def events_if_built(source: ProjectSource, former: FormerColumns) -> tuple[list[JobEvent], list[tuple[str, str]]]:
+    """The events of a compiled project, and what was left out. If dbt does not start, its artifacts alone are read."""
+    artifacts = read_compiled(source.folder, source.artifacts_dir)
+
+    def read(source: ProjectSource) -> tuple[list[JobEvent], list[tuple[str, str]]]:
+        with source.open(artifacts) as (project, masker):
+            compiled = CompiledProject(project, artifacts, masker, former)
+            return list(compiled.events()), list(dict.fromkeys(compiled.problems))
+
+    try:
+        return read(source)
+    except DqlLineageError as error:
+        if source.profiles_dir or source.target or source.dbt_executable_path:
+            raise
+        log.warning(
+            "%s: only catalog.json can give the columns of sources, since dbt did not start. %s", source.folder, error
+        )
+    metadata = artifacts.manifest["metadata"]
+    namespace = logical_namespace(str(metadata.get("adapter_type")), str(metadata.get("project_name")))
+    return read(replace(source, dataset_namespace=namespace))
 
 
 def _check_compiled(node: Json, project_dir: Path, project_name: str | None) -> None:
-    """An answer about SQL that is missing or out of date would let a breaking change pass."""
+    """Refuse a node whose compiled SQL is missing or out of date, since that would let a breaking change pass."""
     if node["resource_type"] == "seed":
         return
     advice = f"Run `dbt compile` in {project_dir}, without --select."
@@ -96,25 +126,25 @@ class _InputsOnly(Catalog):
 
 
 class CompiledProject(DbtRunLineage):
-    def __init__(self, connected: DbtRunLineage, artifacts: Artifacts, former: FormerColumns | None = None) -> None:
+    def __init__(self, connected: DbtProject, artifacts: Artifacts, masker: Masker, former: FormerColumns) -> None:
         """`former` lets a query that names a column which is gone keep its edge from that column."""
         self._today = connected.relations
-        self._results = artifacts.results
-        self._former = former or {}
-        built = connected.manifest.relations(result["unique_id"] for result in artifacts.results)
+        self._made_up = artifacts.results
+        self._former = former
+        built = connected.manifest.relations(result.unique_id for result in artifacts.results)
         catalog = _InputsOnly(self._today, built)
         warehouse, folder = self._today.warehouse, self._today.project_dir
-        super().__init__(connected.manifest, (), warehouse, catalog, folder, connected.masker)
+        super().__init__(DbtProject(connected.manifest, Relations(warehouse, catalog, folder)), (), masker)
         self._today.catalog.look_up(self._today.name_of(node) for node in built if node["resource_type"] == "seed")
 
     def events(self) -> Iterator[JobEvent]:
         """These have no run, since nothing ran."""
         now = datetime.now(UTC).isoformat()
-        for run in self.read(self._results):
+        for run in self.read(self._made_up):
             job = Job("dbt", run.name, run.job_facets)
             yield JobEvent(eventTime=now, producer=PRODUCER, job=job, inputs=run.inputs, outputs=run.outputs)
 
-    def _build_run(self, result: Json, reader: Reader) -> NodeRun:
+    def _build_run(self, result: NodeResult, reader: Reader) -> NodeRun:
         run = super()._build_run(result, reader)
         if reader.node["resource_type"] == "seed":
             self._type_seed(reader.target)

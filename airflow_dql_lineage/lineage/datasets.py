@@ -12,11 +12,12 @@ from openlineage.client.facet_v2 import (
     tags_dataset,
 )
 
+from airflow_dql_lineage.dbt.results import Json
 from airflow_dql_lineage.lineage.catalog import Table
 from airflow_dql_lineage.lineage.columns import ColumnLineage, InputColumn
 from airflow_dql_lineage.lineage.facets import DbtResourceDatasetFacet
-from airflow_dql_lineage.lineage.identity import UNKNOWN_TYPE
-from airflow_dql_lineage.lineage.manifest import Json, Manifest, owner_names, tags
+from airflow_dql_lineage.lineage.identity import UNKNOWN_TYPE, Dataset
+from airflow_dql_lineage.lineage.manifest import Manifest, owner_names, tags
 from airflow_dql_lineage.lineage.processor import Processor
 from airflow_dql_lineage.lineage.relations import Relation
 from airflow_dql_lineage.version import PRODUCER
@@ -24,17 +25,23 @@ from airflow_dql_lineage.version import PRODUCER
 Facets = dict[str, Any]
 
 
-def dataset_facets(relation: Relation, manifest: Manifest, processor: Processor) -> Facets:
-    node, table, namespace = relation.node or {}, relation.table, relation.dataset.namespace
-    # Users type column names in YAML in any letter case, some with quotes.
-    documented = {name.strip('"`').lower(): column for name, column in (node.get("columns") or {}).items()}
+def table_facets(dataset: Dataset, table: Table | None, node: Json | None = None) -> Facets:
+    """`dataSource`, and `schema` and `documentation` as far as the table or its dbt node tell."""
+    node, namespace = node or {}, dataset.namespace
     facets: Facets = {
         "dataSource": datasource_dataset.DatasourceDatasetFacet(name=namespace, uri=namespace, producer=PRODUCER)
     }
     if table:
-        facets["schema"] = _schema(table, documented)
+        facets["schema"] = _schema(table, _documented(node))
     if description := node.get("description") or (table and table.comment):
         facets["documentation"] = documentation_dataset.DocumentationDatasetFacet(description, producer=PRODUCER)
+    return facets
+
+
+def dataset_facets(relation: Relation, manifest: Manifest, processor: Processor) -> Facets:
+    """The table's facets, and all that dbt says of its node."""
+    node, table = relation.node, relation.table
+    facets = table_facets(relation.dataset, table, node)
     if not node:
         return facets
     facets["dbt_resource"] = DbtResourceDatasetFacet(node["unique_id"], producer=PRODUCER)
@@ -42,11 +49,16 @@ def dataset_facets(relation: Relation, manifest: Manifest, processor: Processor)
         facets["ownership"] = ownership_dataset.OwnershipDatasetFacet(
             [ownership_dataset.Owner(name) for name in owners], producer=PRODUCER
         )
-    if tagged := _tags(node, table, documented):
+    if tagged := _tags(node, table, _documented(node)):
         facets["tags"] = tags_dataset.TagsDatasetFacet(tagged, producer=PRODUCER)
     if exposures := manifest.exposures(node):
         facets["dbt_exposures"] = processor.exposures_facet([_exposure(exposure) for exposure in exposures])
     return facets | processor.model_facets(node)
+
+
+def _documented(node: Json) -> dict[str, Json]:
+    """The node's columns by their lower-case names. Users type them in YAML in any letter case, some with quotes."""
+    return {name.strip('"`').lower(): column for name, column in (node.get("columns") or {}).items()}
 
 
 def _schema(table: Table, documented: dict[str, Json]) -> schema_dataset.SchemaDatasetFacet:

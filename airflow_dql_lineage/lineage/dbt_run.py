@@ -4,21 +4,19 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
+from airflow_dql_lineage.dbt.results import RELATION_TYPES, Json, NodeResult
 from airflow_dql_lineage.lineage import columns
-from airflow_dql_lineage.lineage.catalog import Catalog, Describe
 from airflow_dql_lineage.lineage.checks import CheckGroup, TestGroups
 from airflow_dql_lineage.lineage.events import NodeRun
 from airflow_dql_lineage.lineage.facets import DbtSummaryRunFacet, extraction_error
-from airflow_dql_lineage.lineage.identity import Renames
-from airflow_dql_lineage.lineage.manifest import BUILT_TYPES, Json, Manifest, is_custom, is_relation
+from airflow_dql_lineage.lineage.manifest import is_custom, is_relation
 from airflow_dql_lineage.lineage.masking import Masker
-from airflow_dql_lineage.lineage.naming import Warehouse
-from airflow_dql_lineage.lineage.node_runs import GOOD_STATUSES, NodeRuns
+from airflow_dql_lineage.lineage.node_runs import NodeRuns
+from airflow_dql_lineage.lineage.project import DbtProject
 from airflow_dql_lineage.lineage.reads import Reader
-from airflow_dql_lineage.lineage.relations import Relation, Relations
+from airflow_dql_lineage.lineage.relations import Relation
 from airflow_dql_lineage.version import PRODUCER
 
 log = logging.getLogger(__name__)
@@ -27,51 +25,22 @@ log = logging.getLogger(__name__)
 NODES_PER_LOOKUP = 100
 # The task's own event has to pass the listener's time limit, whatever the project's size.
 NODES_LISTED = 100
-DID_NOT_RUN = ("skipped", "no-op", "reused")
 
 
 class DbtRunLineage:
     def __init__(
-        self,
-        manifest: Manifest,
-        selected: Iterable[str],
-        warehouse: Warehouse,
-        catalog: Catalog,
-        project_dir: Path,
-        masker: Masker | None = None,
-        include_sql: bool = False,
+        self, project: DbtProject, selected: Iterable[str], masker: Masker | None = None, include_sql: bool = False
     ) -> None:
-        self.manifest = manifest
+        self.manifest, self.relations = project.manifest, project.relations
         self.masker = masker or Masker()
-        self.runs = NodeRuns(manifest, warehouse, include_sql)
+        self.runs = NodeRuns(self.manifest, self.relations.warehouse, include_sql)
         # What was left out, as (node, reason).
         self.problems: list[tuple[str, str]] = []
-        self.relations = Relations(warehouse, catalog, project_dir)
-        self._tests = TestGroups(manifest, selected)
-        self._statuses: dict[str, str] = {}
+        self._tests = TestGroups(self.manifest, selected)
+        self._results: dict[str, NodeResult] = {}
         self._columns = self._columns_traced = 0
 
-    @classmethod
-    def of_plan(
-        cls,
-        plan: Json,
-        project_dir: Path,
-        describe: Describe | None,
-        *,
-        stored_tables: Iterable[Json] = (),
-        renames: Renames | None = None,
-        dataset_namespace: str = "",
-        masker: Masker | None = None,
-        include_sql: bool = False,
-    ) -> "DbtRunLineage":
-        """A plan holds the `manifest`, the `selected` ids, the `target`'s name and its `connection` fields."""
-        manifest = Manifest(plan["manifest"])
-        logical = (plan["connection"]["type"], manifest.metadata.get("project_name") or "dbt", plan["target"])
-        warehouse = Warehouse(plan["connection"], logical, renames, dataset_namespace)
-        catalog = Catalog(describe, warehouse.ignores_case, stored_tables)
-        return cls(manifest, plan["selected"], warehouse, catalog, project_dir, masker, include_sql)
-
-    def read(self, results: Sequence[Json]) -> Iterator[NodeRun]:
+    def read(self, results: Sequence[NodeResult]) -> Iterator[NodeRun]:
         """The runs that these results complete, in dbt's order."""
         for start in range(0, len(results), NODES_PER_LOOKUP):
             yield from self._read_together(results[start : start + NODES_PER_LOOKUP])
@@ -84,24 +53,24 @@ class DbtRunLineage:
         """What a node that has no result was going to read and write."""
         node = self.manifest.nodes[unique_id]
         reader = Reader(node, self.manifest.parents(node), None, self.relations)
-        result = {"unique_id": unique_id, "status": self._statuses.get(unique_id, "interrupted")}
+        result = NodeResult(unique_id, self._results[unique_id].status if unique_id in self._results else "interrupted")
         return next(iter(list(self._describe([(result, reader)], []))), None)
 
     def summary_facets(self) -> dict[str, Any]:
-        def nodes(wanted: Callable[[str], bool]) -> list[str]:
-            return [unique_id for unique_id, status in self._statuses.items() if wanted(status)][:NODES_LISTED]
+        def nodes(wanted: Callable[[NodeResult], bool]) -> list[str]:
+            return [unique_id for unique_id, result in self._results.items() if wanted(result)][:NODES_LISTED]
 
         summary = DbtSummaryRunFacet(
             invocation_id=self.manifest.metadata["invocation_id"],
-            status_counts=dict(Counter(self._statuses.values())),
-            failed=nodes(lambda status: status not in (*GOOD_STATUSES, *DID_NOT_RUN)),
-            warned=nodes(lambda status: status == "warn"),
-            skipped=nodes(lambda status: status == "skipped"),
+            status_counts=dict(Counter(result.status for result in self._results.values())),
+            failed=nodes(lambda result: result.failed),
+            warned=nodes(lambda result: result.warned),
+            skipped=nodes(lambda result: result.skipped),
             columns=self._columns,
             columns_traced=self._columns_traced,
             producer=PRODUCER,
         )
-        problems = extraction_error(self.problems[:NODES_LISTED], len(self._statuses))
+        problems = extraction_error(self.problems[:NODES_LISTED], len(self._results))
         return self.masker.facets({"dbt_summary": summary, **problems})
 
     def log_report(self) -> None:
@@ -110,15 +79,15 @@ class DbtRunLineage:
         if self._columns:
             log.info("%d of %d columns traced", self._columns_traced, self._columns)
 
-    def _read_together(self, results: Sequence[Json]) -> Iterator[NodeRun]:
-        builds: list[tuple[Json, Reader]] = []
+    def _read_together(self, results: Sequence[NodeResult]) -> Iterator[NodeRun]:
+        builds: list[tuple[NodeResult, Reader]] = []
         groups: list[CheckGroup] = []
         for result in results:
-            unique_id, kind = result["unique_id"], result["unique_id"].partition(".")[0]
-            self._statuses[unique_id] = result["status"]
+            unique_id, kind = result.unique_id, result.resource_type
+            self._results[unique_id] = result
             with self._guard(unique_id):
                 groups += self._tests.add(result, self._reader(result) if self._is_singular_test(result) else None)
-                if result["status"] in DID_NOT_RUN or kind not in (*BUILT_TYPES, "source"):
+                if not result.ran or kind not in (*RELATION_TYPES, "source"):
                     continue
                 node = self.manifest.nodes[unique_id]
                 if kind == "source":
@@ -127,16 +96,16 @@ class DbtRunLineage:
                     builds.append((result, self._reader(result)))
         return self._describe(builds, groups)
 
-    def _is_singular_test(self, result: Json) -> bool:
-        node = self.manifest.nodes.get(result["unique_id"], {})
-        return node.get("resource_type") == "test" and not node.get("test_metadata") and result["status"] != "skipped"
+    def _is_singular_test(self, result: NodeResult) -> bool:
+        node = self.manifest.nodes.get(result.unique_id, {})
+        return node.get("resource_type") == "test" and not node.get("test_metadata") and result.ran
 
-    def _reader(self, result: Json) -> Reader:
-        node = self.manifest.nodes[result["unique_id"]]
-        code = result.get("compiled_code") or node.get("compiled_code")
+    def _reader(self, result: NodeResult) -> Reader:
+        node = self.manifest.nodes[result.unique_id]
+        code = result.compiled_code or node.get("compiled_code")
         return Reader(node, self.manifest.parents(node), code, self.relations)
 
-    def _describe(self, builds: Sequence[tuple[Json, Reader]], groups: Sequence[CheckGroup]) -> Iterator[NodeRun]:
+    def _describe(self, builds: Sequence[tuple[NodeResult, Reader]], groups: Sequence[CheckGroup]) -> Iterator[NodeRun]:
         relations = self.relations
         with self._guard("catalog"):
             tested = [name for one in groups if is_relation(one.subject) for name in relations.names_of(one.subject)]
@@ -146,29 +115,32 @@ class DbtRunLineage:
                 written=[reader.target for _, reader in builds],
             )
             for reader in readers:
-                reader.parents = self._seen_through(reader.parents, self._statuses.get(reader.node["unique_id"]))
+                reader.parents = self._seen_through(reader.parents, self._results.get(reader.node["unique_id"]))
         for result, reader in builds:
-            with self._guard(result["unique_id"]):
+            with self._guard(result.unique_id):
                 yield self.masker.run(self._build_run(result, reader))
         for group in groups:
             with self._guard(group.subject["unique_id"]):
                 yield from map(self.masker.run, self._check_run(group))
 
-    def _makes_no_relation(self, node: Json, status: str | None) -> bool:
-        """`status` is of a run that built or read the node. After a failure, a missing relation proves nothing."""
+    def _makes_no_relation(self, node: Json, result: NodeResult | None) -> bool:
+        """Whether the node's materialization makes no table or view.
+
+        `result` is of a run that built or read the node. After a failure, a missing relation proves nothing.
+        """
         catalog = self.relations.catalog
         if not is_custom(node) or catalog.find(name := self.relations.name_of(node)):
             return False
-        return (status in (*GOOD_STATUSES, "fail") and catalog.lacks(name)) or self.manifest.declares_no_relation(node)
+        return (bool(result and result.query_ran) and catalog.lacks(name)) or self.manifest.declares_no_relation(node)
 
-    def _seen_through(self, parents: list[Json], status: str | None) -> list[Json]:
+    def _seen_through(self, parents: list[Json], result: NodeResult | None) -> list[Json]:
         """In place of a parent that is no relation, those that it reads, as for an ephemeral model."""
         found = []
         for parent in parents:
-            if self._makes_no_relation(parent, status):
+            if self._makes_no_relation(parent, result):
                 behind = self.manifest.parents(parent)
                 self.relations.catalog.look_up(name for node in behind for name in self.relations.names_of(node))
-                found += self._seen_through(behind, status)
+                found += self._seen_through(behind, result)
             else:
                 found.append(parent)
         return found
@@ -176,7 +148,7 @@ class DbtRunLineage:
     def _check_run(self, group: CheckGroup) -> Iterator[NodeRun]:
         if not group.reader:
             subject = group.subject
-            has_relation = is_relation(subject) and not self._makes_no_relation(subject, group.results[0]["status"])
+            has_relation = is_relation(subject) and not self._makes_no_relation(subject, group.results[0])
             yield self.runs.check(group, self.relations.of(subject) if has_relation else [])
             return
         reads = group.reader.resolve()
@@ -185,15 +157,15 @@ class DbtRunLineage:
         if undeclared or not group.reader.parents:
             yield self.runs.check(group, undeclared)
 
-    def _build_run(self, result: Json, reader: Reader) -> NodeRun:
+    def _build_run(self, result: NodeResult, reader: Reader) -> NodeRun:
         relations, node = self.relations, reader.node
         reads = reader.resolve()
         problems, lineage = reads.problems, None
-        if self._makes_no_relation(node, result["status"]):
+        if self._makes_no_relation(node, result):
             problems.append("it has no output: its materialization makes no table or view")
             self.problems += [(node["unique_id"], problem) for problem in problems]
             return self.runs.build(result, [], reads.inputs, reader.sql, None, problems)
-        written = result["status"] in GOOD_STATUSES
+        written = result.succeeded
         table = relations.catalog.find(reader.target)
         if written and not (table and table.live) and (table := columns.infer_table(reader, reads, relations)):
             relations.catalog.add(table)

@@ -1,8 +1,9 @@
 """A node's run, and the events that tell of it."""
 
+import uuid
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
-from typing import Any
+from datetime import datetime
+from typing import Any, Self
 
 from openlineage.client.event_v2 import InputDataset, Job, OutputDataset, Run, RunEvent, RunState
 from openlineage.client.facet_v2 import job_type_job, parent_run
@@ -25,12 +26,55 @@ class Parent:
     run: RunRef
     root: RunRef
 
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Read NAMESPACE/JOB/RUN_ID, as in OPENLINEAGE_PARENT_ID. Raises ValueError with the advice."""
+        try:
+            namespace, job, run_id = text.rsplit("/", 2)
+            run = RunRef(namespace, job, str(uuid.UUID(run_id)))
+        except ValueError:
+            raise ValueError("write it as NAMESPACE/JOB/RUN_ID, where the run id is a UUID") from None
+        return cls(run, run)
+
     def facet(self) -> parent_run.ParentRunFacet:
         run, root = self.run, self.root
         return parent_run.ParentRunFacet(
             run=parent_run.Run(run.run_id),
             job=parent_run.Job(run.namespace, run.job),
             root=parent_run.Root(parent_run.RootRun(root.run_id), parent_run.RootJob(root.namespace, root.job)),
+            producer=PRODUCER,
+        )
+
+
+@dataclass(frozen=True)
+class RunHeader:
+    """What all events of one run have in common. Every producer builds its events with this."""
+
+    run_id: str
+    job: Job
+    # The integration and the kind of job, as in ("DBT", "MODEL").
+    job_type: tuple[str, str]
+    parent: Parent | None
+    run_facets: dict[str, Any]
+    job_facets: dict[str, Any] = field(default_factory=dict)
+
+    def event(
+        self,
+        state: RunState,
+        time: datetime,
+        inputs: list[InputDataset],
+        outputs: list[OutputDataset],
+        result_facets: dict[str, Any],
+    ) -> RunEvent:
+        job_type = job_type_job.JobTypeJobFacet("BATCH", *self.job_type, producer=PRODUCER)
+        parent = {"parent": self.parent.facet()} if self.parent else {}
+        return RunEvent(
+            eventType=state,
+            eventTime=time.isoformat(),
+            run=Run(self.run_id, self.run_facets | parent | result_facets),
+            job=Job(self.job.namespace, self.job.name, {"jobType": job_type, **self.job_facets}),
+            inputs=inputs,
+            outputs=outputs,
             producer=PRODUCER,
         )
 
@@ -69,25 +113,11 @@ class NodeRun:
 
     def events(self, job: Job, parent: Parent | None) -> list[RunEvent]:
         """START, which names the target so that a failure does not cut the graph, and then COMPLETE or FAIL."""
-        job_type = job_type_job.JobTypeJobFacet("BATCH", "DBT", self.job_type, producer=PRODUCER)
-        run_facets = self.run_facets | ({"parent": parent.facet()} if parent else {})
-
-        def event(state: RunState, time: datetime, facets: dict[str, Any], **datasets: Any) -> RunEvent:
-            return RunEvent(
-                eventType=state,
-                eventTime=time.isoformat(),
-                run=Run(self.run_id, run_facets | facets),
-                job=Job(job.namespace, job.name, {"jobType": job_type, **self.job_facets}),
-                producer=PRODUCER,
-                **datasets,
-            )
-
+        header = RunHeader(self.run_id, job, ("DBT", self.job_type), parent, self.run_facets, self.job_facets)
         end = RunState.COMPLETE if self.succeeded else RunState.FAIL
         return [
-            event(
-                RunState.START, self.started_at, {}, inputs=self.announced_inputs(), outputs=self.announced_targets()
-            ),
-            event(end, self.ended_at, self.result_facets, inputs=self.inputs, outputs=self.outputs),
+            header.event(RunState.START, self.started_at, self.announced_inputs(), self.announced_targets(), {}),
+            header.event(end, self.ended_at, self.inputs, self.outputs, self.result_facets),
         ]
 
     def child_events(self, parent: Parent) -> list[RunEvent]:
@@ -99,9 +129,3 @@ def _lasting(facets: dict[str, Any] | None) -> dict[str, Any]:
     return {
         name: facet for name, facet in (facets or {}).items() if name not in ("columnLineage", "dataQualityAssertions")
     }
-
-
-def parse_time(text: str) -> datetime:
-    """dbt's times are UTC, with or without a mark."""
-    time = datetime.fromisoformat(text)
-    return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)

@@ -4,17 +4,20 @@ from collections.abc import Iterator
 
 from openlineage.client.event_v2 import Job, RunEvent
 
+from airflow_dql_lineage.dbt.results import parse_time
 from airflow_dql_lineage.lineage.artifacts import ArtifactError, Artifacts
-from airflow_dql_lineage.lineage.dbt_run import DID_NOT_RUN, DbtRunLineage
-from airflow_dql_lineage.lineage.events import NodeRun, Parent, RunRef, parse_time
-from airflow_dql_lineage.lineage.node_runs import GOOD_STATUSES
+from airflow_dql_lineage.lineage.dbt_run import DbtRunLineage
+from airflow_dql_lineage.lineage.events import NodeRun, Parent, RunRef
 
 RELATIONS_CHECKED = 20
 
 
 def check_warehouse(lineage: DbtRunLineage, artifacts: Artifacts) -> None:
-    """dbt does not record a target that was the default, and the default here may be another."""
-    built = lineage.manifest.relations(one["unique_id"] for one in artifacts.results if one["status"] == "success")
+    """Refuse a warehouse that has none of the relations which the run built.
+
+    dbt does not record a target that was the default, and the default here may be another.
+    """
+    built = lineage.manifest.relations(result.unique_id for result in artifacts.results if result.built)
     names = [lineage.relations.name_of(node) for node in built[:RELATIONS_CHECKED] if node.get("schema")]
     lineage.relations.catalog.look_up(names)
     if names and all(map(lineage.relations.catalog.lacks, names)):
@@ -31,11 +34,10 @@ def finished_run_events(
         yield from _node_events(lineage, artifacts, parent)
         return
     metadata = lineage.manifest.metadata
-    steps = [step for result in artifacts.results for step in result.get("timing") or ()]
-    written = [step.get(key) for step in steps for key in ("started_at", "completed_at")]
-    times = [parse_time(time) for time in (metadata["generated_at"], *written) if time]
+    times = [time for result in artifacts.results for phase in result.phases for time in phase.times]
+    times.append(parse_time(metadata["generated_at"]))
     job = Job(namespace, job_name or f"dbt.{metadata.get('project_name') or 'project'}")
-    succeeded = all(result["status"] in (*GOOD_STATUSES, *DID_NOT_RUN) for result in artifacts.results)
+    succeeded = not any(result.failed for result in artifacts.results)
     command = NodeRun("command", "JOB", metadata["invocation_id"], min(times), max(times), succeeded)
     command.run_facets = lineage.runs.invocation_facets()
     reference = RunRef(job.namespace, job.name, command.run_id)

@@ -1,24 +1,22 @@
 """A dataset's identity, and the user's table of other identities."""
 
-import json
 import os
 import re
-import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
 from typing import Any, Self
 from urllib.parse import urlsplit
 
+from airflow_dql_lineage import settings
 from airflow_dql_lineage.errors import DqlLineageError
+from airflow_dql_lineage.urls import with_users_masked, without_credentials
 
 Fields = Iterable[str | tuple[str, str | None]] | Mapping[str, str | None]
 
 # Marquez takes a column without a type for a new one in each event, and then cannot show its lineage.
 UNKNOWN_TYPE = "UNKNOWN"
 OBJECT_STORES = {"s3a": "s3", "s3n": "s3", "gcs": "gs"}
-# A password may hold a slash that nobody has escaped.
-_URL = re.compile(r"\b(?P<scheme>\w+)://(?P<user>[^/@]*@|[^/@:]*:(?!\d+/)[^@]*@)?")
 _SECRET_SETTING = re.compile(
     r"\?[\w.%-]+=|(?:^|[;&#\s])(?:password|pwd|\w*token|\w*secret|accountkey)\s*=", re.IGNORECASE
 )
@@ -61,20 +59,16 @@ def file_dataset(location: str | PurePath, folder: Path) -> Dataset:
     text = str(location).removeprefix("file://")
     if "://" not in text:
         return Dataset("file", os.path.normpath(folder / (Path(text).expanduser() if text.startswith("~/") else text)))
-    url = urlsplit(text)
-    # Azure's `container@account` is the only user part that is no credential.
-    host = url.netloc if url.scheme.startswith(("abfs", "wasb")) and not url.password else url.netloc.rpartition("@")[2]
-    host = ":".join(map(namespace_part, host.split(":")))
+    url = urlsplit(without_credentials(text))
+    host = ":".join(map(namespace_part, url.netloc.split(":")))
     return Dataset(f"{OBJECT_STORES.get(url.scheme, url.scheme)}://{host}", url.path.lstrip("/") or "/")
 
 
 def check_identity(namespace: str, name: str) -> None:
     """Refuse what holds a credential or a signed URL. The message does not quote it."""
     for text in (namespace, name):
-        url = _URL.search(text)
-        # Azure's `container@account` is the only user part that is no credential.
-        has_user = url and url["user"] and (":" in url["user"] or not url["scheme"].startswith(("abfs", "wasb")))
-        if has_user or _SECRET_SETTING.search(text):
+        address = "".join(text.split())
+        if with_users_masked(address) != address or _SECRET_SETTING.search(text):
             raise DatasetNameError(
                 "A dataset's namespace or name holds credentials or a URL's query. Give the place alone, "
                 'as in Dataset("postgres://db.internal:5432", "shop.public.orders") or Dataset("s3://bucket", "key").'
@@ -101,14 +95,8 @@ class Renames:
 
 
 def configured_renames() -> Renames:
-    """The `dataset_names` setting, so that all producers rename alike. Airflow is asked only if it is loaded."""
-    text = os.environ.get("AIRFLOW__DQL_LINEAGE__DATASET_NAMES")
-    if sdk := sys.modules.get("airflow.providers.common.compat.sdk"):
-        text = sdk.conf.get("dql_lineage", "dataset_names", fallback=None)
-    try:
-        return Renames(json.loads(text or "{}"))
-    except json.JSONDecodeError:
-        raise DatasetNameError("The dataset_names setting is not JSON.") from None
+    """The `dataset_names` setting, so that all producers rename alike."""
+    return Renames(settings.dataset_names())
 
 
 def _is_identity(value: object) -> bool:

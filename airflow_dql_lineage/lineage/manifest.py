@@ -4,12 +4,10 @@ import re
 from collections import ChainMap, defaultdict
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any
 
-Json = dict[str, Any]
+from airflow_dql_lineage.dbt.results import RELATION_TYPES, Json
 
 SECTIONS = ("nodes", "sources", "unit_tests", "functions", "metrics", "semantic_models")
-BUILT_TYPES = ("model", "seed", "snapshot")
 TEST_TYPES = ("test", "unit_test")
 # dbt's and its adapters' materializations that always make a table or view.
 RELATION_MAKERS = ("table", "view", "incremental", "materialized_view", "dynamic_table", "streaming_table", "external")
@@ -33,7 +31,7 @@ def tags(node: Json) -> list[str]:
 
 
 def is_relation(node: Json) -> bool:
-    return node["resource_type"] in (*BUILT_TYPES, "source") and config(node).get("materialized") != "ephemeral"
+    return node["resource_type"] in (*RELATION_TYPES, "source") and config(node).get("materialized") != "ephemeral"
 
 
 def is_custom(node: Json) -> bool:

@@ -11,19 +11,20 @@ from dataclasses import replace
 from functools import cache
 from itertools import count
 from operator import is_
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import attrs
 from openlineage.client import event_v2
 from openlineage.client import run as event_v1
 
+from airflow_dql_lineage.dbt.profiles import MASK
+from airflow_dql_lineage.dbt.secrets import ProjectSecrets
 from airflow_dql_lineage.lineage.events import NodeRun
 from airflow_dql_lineage.lineage.identity import namespace_part
 
 Item = TypeVar("Item")
 Mask = Callable[[str], str]
 
-MASK = "***"
 LONGEST_WORD = 20
 _DATASETS = (event_v2.Dataset, event_v1.Dataset)
 _FACET_HOLDERS = ("facets", "inputFacets", "outputFacets")
@@ -69,7 +70,7 @@ _UNTOUCHED_FACETS = ("parent",)
 
 
 class Masker:
-    """It remembers each text's answer, so make it once the secrets are known. What it is given is never changed.
+    """Gives masked copies of events. It remembers each text's answer, so make it once the secrets are known.
 
     :param in_text: Takes every secret out of a text.
     :param in_name: Takes those out of a name that were put there, and are not there by chance.
@@ -91,6 +92,10 @@ class Masker:
         self._masks = {"text": self._text, "name": self._name} | {kind: cache(mask) for kind, mask in kinds.items()}
         # For each dataset, the new names of its masked columns.
         self._renamed: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
+
+    @classmethod
+    def of(cls, secrets: ProjectSecrets) -> Self:
+        return cls(secrets.in_text, secrets.in_name, secrets.project_dir)
 
     def apply(self, item: Item) -> Item:
         """Mask an event, a dataset, a list of these, or free text."""
@@ -115,11 +120,11 @@ class Masker:
         }
 
     def node_id(self, text: str) -> str:
-        """That of a generic test holds the test's arguments."""
+        """Mask a node's id. That of a generic test holds the test's arguments, and so counts as a label."""
         return self.label(text) if text.startswith("test.") else self._name(text)
 
     def label(self, text: str) -> str:
-        """Like a name, but only a secret that is one plain word can be there by chance."""
+        """Mask a tag, an owner or the like. Only a secret that is one plain word can be there by chance, and stays."""
         text = self._name(text)
         if self._text(text) == text:
             return text
@@ -185,7 +190,7 @@ class Masker:
         return folder + self.label(path.removeprefix(folder))
 
     def _namespace(self, namespace: str) -> str:
-        """Marquez refuses a star in one."""
+        """Mask a namespace. The stars are spelled in hex, since Marquez refuses them there."""
         scheme, mark, place = namespace.rpartition("://")
         return scheme + mark + self._name(place).replace(MASK, namespace_part(MASK))
 
@@ -196,7 +201,7 @@ class Masker:
         return self._text(_ENUM_IN_SQL.sub(r"\1", text))
 
     def _type(self, text: str) -> str:
-        """A struct's fields are named as columns are."""
+        """Drop an enum's values from a type, and mask the fields of a struct as columns."""
         bare = self._name(_ENUM_IN_TYPE.sub(r"\1", text))
         return re.sub(r'"((?:[^"]|"")*+)"', lambda quoted: f'"{self._column(quoted[1])}"', bare)
 

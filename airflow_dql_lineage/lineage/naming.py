@@ -178,17 +178,28 @@ class Warehouse:
         """What a name in a query can mean, in the order in which the warehouse tries."""
         database = self.connection.get("database") or database
         if written.schema is None:
-            places = [entry.rpartition(".") for entry in self._search_path()]
-            return [self.complete(TableName(one or None, schema, written.name), database) for one, _, schema in places]
-        names = [self.complete(written, database)]
-        if self.adapter == "duckdb" and written.database is None:
-            names.append(TableName(written.schema, "main", written.name))
-        return names
+            return [self.complete(TableName(*place, written.name), database) for place in self._search_path()]
+        as_schema = self.complete(written, database)
+        if self.adapter != "duckdb" or written.database:
+            return [as_schema]
+        # In DuckDB, the first of two parts may also name a database.
+        first = written.schema.lower()
+        schemas = [schema for place, schema in self._search_path() if str(place or database).lower() == first]
+        as_database = TableName(written.schema, next(iter(schemas), "main"), written.name)
+        attached = ["temp", *(str(one["alias"]).lower() for one in self.connection.get("databases", ()))]
+        return [as_database, as_schema] if first in attached else [as_schema, as_database]
 
-    def _search_path(self) -> list[str]:
+    def _search_path(self) -> list[tuple[str | None, str]]:
+        """The database, if any, and schema of each place where a bare name is looked for.
+
+        A profile gives them as text. A live connection gives a list, spelled as the warehouse stores them.
+        """
         path = self.connection.get("search_path") or self._rule.default_schema or self.connection.get("schema", "")
+        if not isinstance(path, str):
+            return list(dict.fromkeys(path))
         entries = dict.fromkeys(entry.strip().replace('"', "") for entry in path.split(","))
-        return [self.fold(entry) for entry in entries if entry and "$" not in entry]
+        places = (self.fold(entry).rpartition(".") for entry in entries if entry and "$" not in entry)
+        return [(database or None, schema) for database, _, schema in places]
 
     def fold(self, name: str) -> str:
         """A name from dbt's settings as the warehouse stores it. On Postgres dbt quotes, so nothing changes."""

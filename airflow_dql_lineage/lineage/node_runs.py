@@ -18,18 +18,17 @@ from openlineage.client.facet_v2 import (
     test_run,
 )
 
+from airflow_dql_lineage.dbt.results import Json, NodeResult, parse_time
 from airflow_dql_lineage.lineage import checks
 from airflow_dql_lineage.lineage.columns import ColumnLineage
 from airflow_dql_lineage.lineage.datasets import column_lineage_facet, dataset_facets
-from airflow_dql_lineage.lineage.events import NodeRun, parse_time
+from airflow_dql_lineage.lineage.events import NodeRun
 from airflow_dql_lineage.lineage.facets import DbtResultRunFacet, extraction_error
-from airflow_dql_lineage.lineage.manifest import Json, Manifest, config, tags
+from airflow_dql_lineage.lineage.manifest import Manifest, config, tags
 from airflow_dql_lineage.lineage.naming import Warehouse
 from airflow_dql_lineage.lineage.processor import Processor
 from airflow_dql_lineage.lineage.relations import Relation
 from airflow_dql_lineage.version import PRODUCER, __version__
-
-GOOD_STATUSES = ("success", "pass", "warn")
 
 
 class NodeRuns:
@@ -48,14 +47,14 @@ class NodeRuns:
 
     def build(
         self,
-        result: Json,
+        result: NodeResult,
         targets: Sequence[Relation],
         inputs: Sequence[Relation],
         sql: str | None,
         columns: ColumnLineage | None,
         problems: Sequence[str],
     ) -> NodeRun:
-        node = self._manifest.nodes[result["unique_id"]]
+        node = self._manifest.nodes[result.unique_id]
         run = self._run(node["unique_id"], node["resource_type"].upper(), node, [result], problems)
         run.inputs = [self._input(relation) for relation in inputs]
         run.targets = [self._output(target, result, columns) for target in targets]
@@ -63,22 +62,20 @@ class NodeRuns:
             run.job_facets["documentation"] = documentation_job.DocumentationJobFacet(description, producer=PRODUCER)
         if sql and self._include_sql:
             run.job_facets["sql"] = sql_job.SQLJobFacet(sql, self._warehouse.adapter, producer=PRODUCER)
-        if targets and (query_id := self._processor.query_id(result)):
+        if targets and (query_id := self._processor.query_id(result.adapter_response)):
             run.result_facets["externalQuery"] = external_query_run.ExternalQueryRunFacet(
                 query_id, targets[0].dataset.namespace, producer=PRODUCER
             )
-        if batches := result.get("batch_results"):
-            run.result_facets["dbt_result"] = DbtResultRunFacet(
-                result["status"], len(batches["successful"]), len(batches["failed"]), producer=PRODUCER
-            )
+        if result.batches:
+            run.result_facets["dbt_result"] = DbtResultRunFacet(result.status, *result.batches, producer=PRODUCER)
         return run
 
     def check(self, group: checks.CheckGroup, tested: Sequence[Relation]) -> NodeRun:
         subject = group.subject
-        kind = "freshness" if group.results[0]["unique_id"].startswith("source.") else "test"
+        kind = "freshness" if group.results[0].resource_type == "source" else "test"
         name = subject["unique_id"] if subject["resource_type"] == "test" else f"{subject['unique_id']}.{kind}"
         run = self._run(name, kind.upper(), subject, group.results, [])
-        tests = [self._manifest.nodes[result["unique_id"]] for result in group.results]
+        tests = [self._manifest.nodes[result.unique_id] for result in group.results]
         details = [
             checks.execution(test, result, self._include_sql) for test, result in zip(tests, group.results, strict=True)
         ]
@@ -94,11 +91,12 @@ class NodeRuns:
             run.inputs.append(self._input(relation, assertions))
         return run
 
-    def _run(self, name: str, job_type: str, node: Json, results: Sequence[Json], problems: Sequence[str]) -> NodeRun:
+    def _run(
+        self, name: str, job_type: str, node: Json, results: Sequence[NodeResult], problems: Sequence[str]
+    ) -> NodeRun:
         times = [time for result in results for time in self._times(result)]
-        statuses = [result["status"] for result in results]
-        failed = [status for status in statuses if status not in GOOD_STATUSES]
-        status = failed[0] if failed else "warn" if "warn" in statuses else statuses[0]
+        failed = [result for result in results if not result.succeeded]
+        status = (failed or [result for result in results if result.warned] or results)[0].status
         run = NodeRun(name, job_type, self._manifest.metadata["invocation_id"], min(times), max(times), not failed)
         run.job_facets["dbt_node"] = self._processor.node_facet(node)
         if owners := self._manifest.owners(node):
@@ -119,11 +117,10 @@ class NodeRuns:
             )
         return run
 
-    def _times(self, result: Json) -> list[datetime]:
+    def _times(self, result: NodeResult) -> list[datetime]:
         """When it was executed or, if it never got so far, compiled."""
-        steps = [step for step in result.get("timing") or () if step.get("started_at")]
-        steps = [step for step in steps if step["name"] == "execute"] or steps
-        times = [parse_time(step[key]) for step in steps for key in ("started_at", "completed_at") if step.get(key)]
+        phases = [phase for phase in result.phases if phase.name == "execute"] or result.phases
+        times = [time for phase in phases for time in phase.times]
         written = self._manifest.metadata.get("generated_at")
         return times or [parse_time(written) if written else datetime.now(UTC)]
 
@@ -131,7 +128,7 @@ class NodeRuns:
         facets = dataset_facets(relation, self._manifest, self._processor) | (results or {})
         return InputDataset(relation.dataset.namespace, relation.dataset.name, facets=facets, inputFacets=results or {})
 
-    def _output(self, relation: Relation, result: Json, columns: ColumnLineage | None) -> OutputDataset:
+    def _output(self, relation: Relation, result: NodeResult, columns: ColumnLineage | None) -> OutputDataset:
         facets = dataset_facets(relation, self._manifest, self._processor)
         if columns and columns.columns:
             facets["columnLineage"] = column_lineage_facet(columns)
@@ -142,9 +139,9 @@ class NodeRuns:
             )
         return OutputDataset(relation.dataset.namespace, relation.dataset.name, facets=facets, outputFacets=statistics)
 
-    def _rows_written(self, relation: Relation, result: Json) -> int | None:
+    def _rows_written(self, relation: Relation, result: NodeResult) -> int | None:
         materialized = config(relation.node or {}).get("materialized")
-        response = result.get("adapter_response") or {}
+        response = result.adapter_response
         rows = response.get("rows_affected")
         # Snowflake counts the one-row reply to CREATE TABLE AS.
         is_reply = self._warehouse.adapter == "snowflake" and rows == 1 and response.get("code") == "SUCCESS"

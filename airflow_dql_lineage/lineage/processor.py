@@ -12,9 +12,8 @@ import attrs
 from openlineage.common.provider.dbt import facets
 from openlineage.common.provider.dbt.processor import DbtArtifactProcessor, ModelNode, expected_from_test_config
 
+from airflow_dql_lineage.dbt.results import Json
 from airflow_dql_lineage.version import PRODUCER
-
-Json = dict[str, Any]
 
 __all__ = ["Processor", "expected_from_test_config"]
 
@@ -29,8 +28,8 @@ class Processor(DbtArtifactProcessor):  # type: ignore[misc]
         """Unlike `extract_dataset_namespace`, this never calls AWS. Raises for a profile that it cannot name."""
         return str(self.extract_namespace(dict(profile)))
 
-    def query_id(self, result: Json) -> str | None:
-        found = self.get_query_id(result) if result.get("adapter_response") else None
+    def query_id(self, response: Json) -> str | None:
+        found = self.get_query_id({"adapter_response": response}) if response else None
         return str(found) if found else None
 
     def model_facets(self, node: Json) -> Json:

@@ -3,8 +3,9 @@
 import re
 from dataclasses import dataclass, field, replace
 
+from airflow_dql_lineage.dbt.results import Json
 from airflow_dql_lineage.lineage.identity import Dataset
-from airflow_dql_lineage.lineage.manifest import Json, config
+from airflow_dql_lineage.lineage.manifest import config
 from airflow_dql_lineage.lineage.naming import dotted
 from airflow_dql_lineage.lineage.relations import Relation, Relations, is_external
 from airflow_dql_lineage.sql import Query, SqlError, TableName, parse_query

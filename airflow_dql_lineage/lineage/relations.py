@@ -3,11 +3,13 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from airflow_dql_lineage.dbt.results import Json
 from airflow_dql_lineage.lineage.catalog import Catalog, Table
 from airflow_dql_lineage.lineage.identity import Dataset, file_dataset
-from airflow_dql_lineage.lineage.manifest import Json, config, meta
+from airflow_dql_lineage.lineage.manifest import config, meta
 from airflow_dql_lineage.lineage.naming import Warehouse, dotted
 from airflow_dql_lineage.sql import Query, SqlError, TableName, parse_query, parse_table_name
+from airflow_dql_lineage.urls import without_credentials
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,7 @@ class Relations:
 
     def written_file(self, node: Json) -> Relation | None:
         """Where dbt-duckdb puts an `external` model. None if only Jinja or the profile could tell."""
-        settings, root = config(node), self.warehouse.connection.get("external_root")
+        settings, root = config(node), without_credentials(self.warehouse.connection.get("external_root", ""))
         options = {key.lower(): value for key, value in (settings.get("options") or {}).items()}
         suffix = "" if "partition_by" in options else f".{settings.get('format', options.get('format') or 'parquet')}"
         location = settings.get("location") or (root and f"{root}/{node.get('alias') or node['name']}{suffix}")

@@ -4,7 +4,8 @@ import csv
 from itertools import chain, count
 from string import ascii_lowercase
 
-from airflow_dql_lineage.lineage.manifest import Json, config
+from airflow_dql_lineage.dbt.results import Json
+from airflow_dql_lineage.lineage.manifest import config
 from airflow_dql_lineage.lineage.relations import Relations
 from airflow_dql_lineage.sql import Column
 

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from airflow_dql_lineage.lineage.manifest import Json, config
+from airflow_dql_lineage.dbt.results import Json
+from airflow_dql_lineage.lineage.manifest import config
 from airflow_dql_lineage.sql import ColumnTrace, Origin, Transformation
 
 Origins = tuple[Origin, ...]

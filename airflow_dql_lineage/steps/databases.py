@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -51,12 +52,13 @@ class Sqlite(Database):
         self._connection = connection
         self._files = {schema: path for _, schema, path in self._rows("pragma database_list")}
         files = {schema.lower(): real_path(path) for schema, path in self._files.items() if path and schema != "temp"}
-        super().__init__({"type": "sqlite", "files": files}, renames)
+        schemas = sorted(map(str.lower, self._files), key=lambda schema: schema != "temp")
+        super().__init__({"type": "sqlite", "files": files, "search_path": [(None, one) for one in schemas]}, renames)
 
     def candidates(self, written: TableName) -> list[TableName]:
-        schemas = sorted((schema.lower() for schema in self._files), key=lambda schema: schema != "temp")
-        wanted = [schema for schema in schemas if (written.schema or schema).lower() == schema]
-        return [TableName(None, schema, written.name) for schema in wanted]
+        """Only those in a database that is attached: SQLite refuses a question about any other."""
+        names = super().candidates(replace(written, schema=written.schema and written.schema.lower()))
+        return [name for name in names if name.schema in {schema.lower() for schema in self._files}]
 
     def describe(self, name: TableName) -> Table | None:
         schema = str(name.schema).replace('"', '""')
@@ -94,28 +96,13 @@ def duckdb_fields(alias: str, path: str | None, kind: str = "duckdb") -> dict[st
 class DuckDb(Database):
     def __init__(self, connection: Any, renames: Renames) -> None:
         self._connection = connection
-        self._current, self._schema, path = self._rows(
-            "select current_database(), current_schema(), current_setting('search_path')"
-        )[0]
-        self._path = [entry.replace('"', "").rpartition(".") for entry in (path or "").split(",") if entry]
+        current, path = self._rows("select current_database(), current_setting('search_path')")[0]
+        places = [entry.replace('"', "").rpartition(".") for entry in (path or "").split(",") if entry]
+        search_path = [("temp", "main"), *((one or current, schema) for one, _, schema in places), (current, "main")]
         listed = self._rows("select database_name, path, type from duckdb_databases() where not internal")
-        self._aliases = {alias.lower() for alias, _, _ in listed}
-        databases = [duckdb_fields(*row) for row in sorted(listed, key=lambda row: row[0] != self._current)]
-        super().__init__({"type": "duckdb", "databases": databases}, renames)
-
-    def candidates(self, written: TableName) -> list[TableName]:
-        if written.database:
-            return [written]
-        if written.schema and written.schema.lower() in (*self._aliases, "temp"):
-            schema = self._schema if written.schema.lower() == self._current.lower() else "main"
-            return [
-                TableName(written.schema, schema, written.name),
-                TableName(self._current, written.schema, written.name),
-            ]
-        if written.schema:
-            return [TableName(self._current, written.schema, written.name)]
-        path = [(database or self._current, schema) for database, _, schema in self._path]
-        return [TableName(*place, written.name) for place in (("temp", "main"), *path, (self._current, "main"))]
+        databases = [duckdb_fields(*row) for row in sorted(listed, key=lambda row: row[0] != current)]
+        fields = {"type": "duckdb", "databases": databases, "database": current, "search_path": search_path}
+        super().__init__(fields, renames)
 
     def describe(self, name: TableName) -> Table | None:
         rows = self._rows(
@@ -185,14 +172,11 @@ class Postgres(Database):
 
     def __init__(self, connection: Any, renames: Renames) -> None:
         self._connection, info = connection, connection.info
-        self._path = self._rows("select current_schemas(true)::text[]")[0][0]
+        search_path = [(None, schema) for schema in self._rows("select current_schemas(true)::text[]")[0][0]]
         self._database = info.dbname
         kind = "redshift" if ".redshift" in info.host and info.host.endswith("amazonaws.com") else "postgres"
-        super().__init__({"type": kind, "host": info.host, "port": info.port, "database": info.dbname}, renames)
-
-    def candidates(self, written: TableName) -> list[TableName]:
-        schemas = [written.schema] if written.schema else self._path
-        return [TableName(written.database or self._database, schema, written.name) for schema in schemas]
+        place = {"host": info.host, "port": info.port, "database": info.dbname, "search_path": search_path}
+        super().__init__({"type": kind, **place}, renames)
 
     def describe(self, name: TableName) -> Table | None:
         columns = self._rows(

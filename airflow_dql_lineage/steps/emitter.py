@@ -10,26 +10,25 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any, Self
 
-import attrs
 from openlineage.client import OpenLineageClient
 from openlineage.client.event_v2 import Job, RunEvent
 from openlineage.client.transport import NoopTransport, Transport
 from openlineage.client.uuid import generate_new_uuid
 
+from airflow_dql_lineage import settings
 from airflow_dql_lineage.delivery.alerts import OnError
 from airflow_dql_lineage.delivery.errors import DeliveryError, describe
 from airflow_dql_lineage.delivery.tally import Tally
-from airflow_dql_lineage.delivery.transport import OutboxConfig, OutboxTransport
+from airflow_dql_lineage.delivery.transport import OutboxTransport
 from airflow_dql_lineage.lineage.events import Parent
 from airflow_dql_lineage.lineage.identity import Dataset
 from airflow_dql_lineage.steps.emitter_client import Auth, EmitterError, find_client, with_auth
 from airflow_dql_lineage.steps.step import Step, StepRun
 from airflow_dql_lineage.steps.step_datasets import DatasetLike, Datasets, Places, given_datasets
-from airflow_dql_lineage.steps.surroundings import AirflowTask, current_masker, parent_in_environment
+from airflow_dql_lineage.steps.surroundings import current_masker, current_task, parent_in_environment
 
 log = logging.getLogger(__name__)
 
-DEFAULT_NAMESPACE = "dql"
 SUCCEEDED = ("success", "succeeded", "complete", "completed", "published", "cached")
 FAILED = ("fail", "failed", "error", "blocked", "aborted", "cancelled")
 _RUN_IDS = uuid.uuid5(uuid.NAMESPACE_URL, "urn:airflow-dql-lineage:runs")
@@ -132,7 +131,7 @@ class Emitter:
     def enabled(self) -> bool:
         """Whether events would be sent from here and now."""
         with self._guard():
-            if not self._wanted or _is_switched_off() or ((task := AirflowTask.current()) and task.is_switched_off):
+            if not self._wanted or _is_switched_off() or ((task := current_task()) and task.is_switched_off):
                 return False
             if task and not self._way:
                 self._way = self._with_outbox(task.new_client())
@@ -143,7 +142,7 @@ class Emitter:
     def parent(self) -> Parent | None:
         """The Airflow task that runs this code, or the run named in OPENLINEAGE_PARENT_ID."""
         with self._guard():
-            return task.parent if (task := AirflowTask.current()) else parent_in_environment()
+            return task.parent if (task := current_task()) else parent_in_environment()
         return None
 
     @property
@@ -151,7 +150,7 @@ class Emitter:
         if self._namespace:
             return self._namespace
         parent = self.parent
-        return parent.run.namespace if parent else os.environ.get("OPENLINEAGE_NAMESPACE") or DEFAULT_NAMESPACE
+        return parent.run.namespace if parent else settings.client_namespace() or settings.DQL_NAMESPACE
 
     def close(self) -> None:
         """Let go of connections. Events that still wait are safe in the outbox without this."""
@@ -168,15 +167,11 @@ class Emitter:
     def _with_outbox(self, client: OpenLineageClient | None) -> tuple[OpenLineageClient, OutboxTransport] | None:
         if not client or client.transport.kind == NoopTransport.kind:
             return None
-        given = client.transport
-        config = given.config if isinstance(given, OutboxTransport) else OutboxConfig(given)
-        outbox = client.transport = OutboxTransport(
-            attrs.evolve(
-                config,
-                transport=with_auth(given, self._auth) if self._auth else given,
-                outbox=os.fspath(self._folder or config.outbox),
-                on_error=self._on_error or config.on_error,
-            )
+        outbox = client.transport = OutboxTransport.around(
+            client.transport,
+            transport=with_auth(client.transport, self._auth) if self._auth else None,
+            outbox=os.fspath(self._folder) if self._folder else None,
+            on_error=self._on_error,
         )
         return client, outbox
 
@@ -212,8 +207,7 @@ class Emitter:
 
 
 def _is_switched_off() -> bool:
-    by_client = os.environ.get("OPENLINEAGE_DISABLED", "").strip().lower() == "true"
-    return by_client or os.environ.get("DQL_OPENLINEAGE_DISABLED") == "1"
+    return settings.is_switched_off() or settings.client_is_switched_off()
 
 
 def _job_name(job: str) -> str:

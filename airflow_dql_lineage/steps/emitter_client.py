@@ -17,6 +17,7 @@ from airflow_dql_lineage.delivery.address import ENDPOINT, base_address, posting
 from airflow_dql_lineage.delivery.errors import Blame, DeliveryError, describe
 from airflow_dql_lineage.delivery.transport import OutboxTransport
 from airflow_dql_lineage.errors import DqlLineageError
+from airflow_dql_lineage.settings import client_setting
 
 Auth = Callable[[], Mapping[str, str]]
 
@@ -50,10 +51,10 @@ def _configured(client: OpenLineageClient) -> Mapping[str, Any] | None:
     """In the client's own order, which Airflow's provider follows too."""
     if client.config.transport and client.config.transport.get("type"):
         return client.config.transport
-    if not (url := os.environ.get("OPENLINEAGE_URL", "").strip()):
+    if not (url := client_setting("URL")):
         return None
     settings = settings_with_api_key(url, "OPENLINEAGE_URL")
-    if endpoint := os.environ.get("OPENLINEAGE_ENDPOINT"):
+    if endpoint := client_setting("ENDPOINT"):
         settings["endpoint"] = endpoint
     return settings
 
@@ -61,7 +62,7 @@ def _configured(client: OpenLineageClient) -> Mapping[str, Any] | None:
 def settings_with_api_key(url: str, source: str) -> dict[str, Any]:
     """The HTTP transport for an address, with OPENLINEAGE_API_KEY if that is set. `source` is for messages."""
     settings = _http_settings(url, source)
-    if api_key := os.environ.get("OPENLINEAGE_API_KEY"):
+    if api_key := client_setting("API_KEY"):
         settings["auth"] = {"type": "api_key", "apiKey": api_key}
     return settings
 

@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, TypeVar, cast
 
-from openlineage.client.event_v2 import InputDataset, Job, OutputDataset, Run, RunEvent, RunState
-from openlineage.client.facet_v2 import error_message_run, job_type_job, processing_engine_run
+from openlineage.client.event_v2 import InputDataset, Job, OutputDataset, RunEvent, RunState
+from openlineage.client.facet_v2 import error_message_run, processing_engine_run
 
-from airflow_dql_lineage.lineage.events import Parent
+from airflow_dql_lineage.lineage.events import Parent, RunHeader
 from airflow_dql_lineage.lineage.identity import Dataset
 from airflow_dql_lineage.steps.emitter_client import EmitterError
 from airflow_dql_lineage.steps.step_datasets import Datasets, Places, given_datasets
@@ -49,8 +49,8 @@ class StepRun:
         with self._lock:
             if self._send and self._state is None:
                 self._state = RunState.START
-                time = self._started_at = time or datetime.now(UTC)
-                self._send(lambda: self._event(RunState.START, time, self.outputs if names_outputs else [], {}))
+                start = self._started_at = time or datetime.now(UTC)
+                self._send(lambda: self._event(RunState.START, start, self.outputs if names_outputs else [], {}))
 
     def end(self, failure: str | None, time: datetime | None = None) -> None:
         """Only COMPLETE claims a write."""
@@ -58,28 +58,19 @@ class StepRun:
             state, was_started = RunState.FAIL if failure else RunState.COMPLETE, self._state is RunState.START
             self._state = state
             if self._send and was_started and self._started_at:
-                time = max(time or datetime.now(UTC), self._started_at)  # The clock may have been set back.
+                end = max(time or datetime.now(UTC), self._started_at)  # The clock may have been set back.
                 error = failure and error_message_run.ErrorMessageRunFacet(failure, "python", producer=PRODUCER)
                 facets = {"errorMessage": error} if error else {}
-                self._send(lambda: self._event(state, time, [] if failure else self.outputs, facets))
+                self._send(lambda: self._event(state, end, [] if failure else self.outputs, facets))
 
-    def _event(
-        self, state: RunState, time: datetime | None, outputs: list[Dataset], facets: dict[str, Any]
-    ) -> RunEvent:
+    def _event(self, state: RunState, time: datetime, outputs: list[Dataset], facets: dict[str, Any]) -> RunEvent:
         engine = processing_engine_run.ProcessingEngineRunFacet(
             platform.python_version(), "python", __version__, producer=PRODUCER
         )
-        job_type = job_type_job.JobTypeJobFacet("BATCH", "PYTHON", "JOB", producer=PRODUCER)
-        parent = {"parent": self._parent.facet()} if self._parent else {}
-        return RunEvent(
-            eventType=state,
-            eventTime=(time or datetime.now(UTC)).isoformat(),
-            run=Run(self.run_id, {"processing_engine": engine, **parent, **facets}),
-            job=Job(self.job.namespace, self.job.name, {"jobType": job_type}),
-            inputs=self._described(InputDataset, self.inputs, with_lineage=False),
-            outputs=self._described(OutputDataset, outputs, with_lineage=state is RunState.COMPLETE),
-            producer=PRODUCER,
-        )
+        header = RunHeader(self.run_id, self.job, ("PYTHON", "JOB"), self._parent, {"processing_engine": engine})
+        inputs = self._described(InputDataset, self.inputs, with_lineage=False)
+        written = self._described(OutputDataset, outputs, with_lineage=state is RunState.COMPLETE)
+        return header.event(state, time, inputs, written, facets)
 
     def _described(self, kind: type[Any], datasets: list[Dataset], *, with_lineage: bool) -> list[Any]:
         """A dataset that is named twice is listed once, with the later facets."""

@@ -4,11 +4,11 @@ The tests play such a release by rewriting dbt's source as it is imported.
 """
 
 import json
-from unittest import mock
 
 import pytest
 
 from airflow_dql_lineage.airflow.assets import built_uris
+from airflow_dql_lineage.dbt.results import Detail
 from airflow_dql_lineage.dbt.runner import DbtRunner
 from tests.support.dbt import DbtResult, invocation, run_dbt
 from tests.support.dbt_versions import python_with_dbt
@@ -60,7 +60,8 @@ def build(tmp_path, edits=(), files=FILES, **arguments):
     (tmp_path / "sitecustomize.py").write_text(REWRITE)
     before, result = fingerprint(project), DbtResult(project, {})
     env = {"PYTHONPATH": str(tmp_path), "EDITS": json.dumps(edits)}
-    result.outcome = DbtRunner(invocation(project, env=env, **arguments), result.lines.append).run(result)
+    runner = DbtRunner(invocation(project, env=env, **arguments), result.lines.append)
+    result.outcome = runner.run(result, detail=Detail.LINEAGE)
     assert all(f"EDITED {pattern}" in result.lines for pattern, _ in edits), "this dbt has nothing to move"
     result.lost = {line.partition(";")[0].removeprefix("Could not ") for line in result.lines if "Could not " in line}
     result.wrote_to_project = fingerprint(project) != before
@@ -68,11 +69,8 @@ def build(tmp_path, edits=(), files=FILES, **arguments):
 
 
 def assert_all_is_reported(result, true_columns=True):
-    assert [node["unique_id"] for node in result.outcome.results] == NODES
-    assert (result.outcome.plan["manifest"]["metadata"]["project_name"], result.outcome.plan["target"]) == (
-        "shop",
-        "dev",
-    )
+    assert [node.unique_id for node in result.outcome.results] == NODES
+    assert (result.outcome.plan.project_name, result.outcome.plan.target) == ("shop", "dev")
     assert result.events.column_edges == {("warehouse.main.a", "id", "warehouse.main.b", "id")}
     assert ('"UUID"' in json.dumps(result.events)) == true_columns
 
@@ -161,10 +159,10 @@ def test_a_manifest_that_cannot_be_read_still_leaves_what_assets_need(tmp_path):
     project = write_project(tmp_path, {"models/a.sql": "select 1 as id"})
     (tmp_path / "sitecustomize.py").write_text(REWRITE)
     env = {"PYTHONPATH": str(tmp_path), "EDITS": json.dumps(renamed("get_invocation_id"))}
-    listener, lines = mock.Mock(), []
-    outcome = DbtRunner(invocation(project, env=env), lines.append).run(listener)
+    lines = []
+    outcome = DbtRunner(invocation(project, env=env), lines.append).run(detail=Detail.LINEAGE)
     assert any("Could not read dbt's manifest" in line for line in lines)
-    assert not listener.planned.called
+    assert not outcome.plan.has_names
     assert built_uris(outcome, with_tables=False) == ["dbt://shop/dev/model.shop.a"]
 
 

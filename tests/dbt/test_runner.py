@@ -15,6 +15,7 @@ import pytest
 
 from airflow_dql_lineage import ProfileConfig
 from airflow_dql_lineage.dbt.errors import DbtRunError
+from airflow_dql_lineage.dbt.results import Detail
 from airflow_dql_lineage.dbt.runner import DbtRunner
 from airflow_dql_lineage.dbt.work_folder import work_folder
 from tests.support.dbt import DbtResult, invocation, run_dbt
@@ -74,7 +75,9 @@ def test_tasks_on_one_duckdb_file_wait_for_each_other(tmp_path):
     results = {name: DbtResult(project, {}) for name in "ab"}
 
     def run(name):
-        DbtRunner(invocation(project, "run", "-s", name), results[name].lines.append).run(results[name])
+        DbtRunner(invocation(project, "run", "-s", name), results[name].lines.append).run(
+            results[name], detail=Detail.LINEAGE
+        )
 
     with ThreadPoolExecutor(2) as pool:
         with duckdb.connect(tmp_path / "warehouse.duckdb"):
@@ -98,7 +101,7 @@ def test_finished_nodes_are_reported_while_dbt_runs_and_an_interruption_leaves_n
 
     threading.Thread(target=interrupt_once_reported).start()
     with pytest.raises(DbtRunError, match="interrupted"):
-        runner.run(result)
+        runner.run(result, detail=Detail.LINEAGE)
     assert list(result.events.written) == ["warehouse.main.quick"]
     assert result.events.of_job("model.shop.slow").types == ["START", "FAIL"]
     assert not result.events.of_job("model.shop.last")
@@ -149,5 +152,5 @@ def test_a_killed_dbt_is_reported_as_such(tmp_path):
                     child.send_signal(signal.SIGKILL)
 
     with pytest.raises(DbtRunError, match="ended abruptly, with status -9"):
-        DbtRunner(invocation(project), kill_at_the_slow_model).run(DbtResult(project, {}))
+        DbtRunner(invocation(project), kill_at_the_slow_model).run(DbtResult(project, {}), detail=Detail.LINEAGE)
     wait_until(lambda: not processes_in(project))

@@ -6,7 +6,6 @@ from types import SimpleNamespace
 from airflow.providers.common.compat.sdk import DAG, BaseOperator
 from airflow.providers.openlineage.extractors import OperatorLineage
 from airflow.providers.openlineage.plugins import listener
-from airflow.providers.openlineage.plugins.adapter import OpenLineageAdapter
 from airflow.providers.openlineage.plugins.macros import lineage_job_name, lineage_job_namespace, lineage_run_id
 from openlineage.client.event_v2 import Job, Run, RunEvent, RunState
 from openlineage.client.facet_v2 import parent_run
@@ -27,7 +26,7 @@ class Probe(BaseOperator):
         with delivering(run_id, context["ti"].start_date) as client:
             for state in (RunState.START, RunState.COMPLETE):
                 now = datetime.now(UTC).isoformat()
-                OpenLineageAdapter(client).emit(RunEvent(eventType=state, eventTime=now, run=run, job=job))
+                client.emit(RunEvent(eventType=state, eventTime=now, run=run, job=job))
 
     def get_openlineage_facets_on_start(self):
         protect_task_events()

@@ -15,7 +15,7 @@ from openlineage.client.transport.http import TokenProvider
 from openlineage.client.transport.transform import EventTransformer
 
 from airflow_dql_lineage.delivery import OutboxConfig, OutboxError, backlog
-from airflow_dql_lineage.delivery.revive import revive
+from airflow_dql_lineage.delivery.serialise import revive
 from tests.delivery.events import assert_all_in_order, build, event, run_id, send, steps, store, transport
 from tests.support.receiver import Receiver, failing
 
@@ -90,7 +90,7 @@ def test_a_wrong_configuration_is_explained(settings, advice):
 
 
 def test_a_mistyped_timeout_in_airflows_settings_costs_no_events(monkeypatch, caplog):
-    monkeypatch.setitem(sys.modules, "airflow.providers.common.compat.sdk", None)  # Other tests may have loaded it.
+    monkeypatch.delitem(sys.modules, "airflow", raising=False)  # Other tests may have loaded it.
     monkeypatch.setenv("AIRFLOW__DQL_LINEAGE__DELIVERY_TIMEOUT", "10s")
     assert OutboxConfig({"type": "console"}).delivery_timeout == 5
     assert "delivery_timeout must be a number" in caplog.text

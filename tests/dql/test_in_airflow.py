@@ -1,6 +1,7 @@
 """One DAG, since each takes long to start: the snapshot and Python steps, on Postgres, read back from Marquez."""
 
 import json
+import os
 import shutil
 import uuid
 from itertools import pairwise
@@ -13,7 +14,7 @@ from tests.dql.manifests import BAKERY_DQL
 from tests.support.marquez import Marquez
 from tests.support.projects import BAKERY
 
-pytestmark = [pytest.mark.slow, pytest.mark.marquez]
+pytestmark = pytest.mark.slow
 
 DAG = """
 import os, psycopg
@@ -59,7 +60,7 @@ def warehouse(postgres_url, name):
 
 
 @pytest.fixture(scope="module")
-def run(new_airflow, warehouse, marquez_url, name):
+def run(new_airflow, warehouse, name):
     airflow = new_airflow()
     project = shutil.copytree(BAKERY, airflow.home / "dags" / "bakery")
     shutil.copytree(BAKERY_DQL, airflow.home / "dags" / "dql")
@@ -69,12 +70,12 @@ def run(new_airflow, warehouse, marquez_url, name):
     with (project / "dbt_project.yml").open("a") as settings:
         settings.write("  +persist_docs: {relation: true}\n")
     file = {"type": "file", "log_file_path": str(airflow.events_file), "append": True}
-    airflow.send_to({"type": "composite", "transports": [file, {"type": "http", "url": marquez_url}]})
+    if marquez_url := os.environ.get("MARQUEZ_URL"):
+        airflow.send_to({"type": "composite", "transports": [file, {"type": "http", "url": marquez_url}]})
     off = [{"scope": {"dag_id": "dag", "task_id": task}, "controls": {"emit": False}} for task in ("off", "silenced")]
     env = {
         "AIRFLOW__OPENLINEAGE__NAMESPACE": name,
         "AIRFLOW__OPENLINEAGE__EMISSION_POLICY": json.dumps(off),
-        "AIRFLOW__DQL_LINEAGE__DELIVERY_TIMEOUT": "60",
         "OTHER": f"{name}_logical",
         "WAREHOUSE": warehouse.render_as_string(hide_password=False),
     }
@@ -105,6 +106,7 @@ def test_no_model_gets_a_second_producer(run, name):
     assert written.count(f"{name}.marts.daily_sales") == 1
 
 
+@pytest.mark.marquez
 def test_marquez_has_one_graph_from_a_seed_to_an_app(run, marquez_url, name):
     marquez = Marquez(marquez_url)
     chain = [f"{name}.{table}" for table in ("raw.order_items", "marts.order_lines", "marts.daily_sales")]
@@ -120,6 +122,7 @@ def test_marquez_has_one_graph_from_a_seed_to_an_app(run, marquez_url, name):
     )
 
 
+@pytest.mark.marquez
 def test_marquez_has_one_dataset_for_what_dbt_wrote_and_a_step_reads(run, marquez_url, warehouse, name):
     marquez, place = Marquez(marquez_url), f"postgres://{warehouse.host}:{warehouse.port}"
     sales, takings = f"{name}.marts.daily_sales", f"{name}.public.takings"
@@ -129,6 +132,7 @@ def test_marquez_has_one_dataset_for_what_dbt_wrote_and_a_step_reads(run, marque
     assert marquez.dataset(place, sales)["description"] == "Revenue and margin per day."
 
 
+@pytest.mark.marquez
 def test_marquez_traces_columns_without_the_dbt_project_too(run, marquez_url, name):
     found = Marquez(marquez_url).upstream_columns(f"{name}_logical", "dql.block.lapsed_customers", "customer_name")
     assert found == {("dbt.customer_value", "customer_name")}

@@ -10,7 +10,6 @@ from openlineage.client.event_v2 import InputDataset
 from openlineage.client.facet_v2 import schema_dataset
 from openlineage.client.serde import Serde
 
-from airflow_dql_lineage.cli.dbt_project import masker_of
 from airflow_dql_lineage.dbt.profiles import LogFilter
 from airflow_dql_lineage.dbt.secrets import ProjectSecrets
 from airflow_dql_lineage.lineage.masking import Masker
@@ -111,6 +110,6 @@ def test_a_variable_that_dbt_never_reads_is_no_secret(tmp_path):
 def test_a_secret_host_leaves_a_namespace_that_marquez_takes(tmp_path):
     profile = "{type: postgres, password: postgres, host: \"{{ env_var('DBT_ENV_SECRET_HOST') }}\"}"
     secrets = ProjectSecrets(LogFilter(profile, {"DBT_ENV_SECRET_HOST": "DB.internal"}), write_project(tmp_path, {}))
-    masked = masker_of(secrets).apply(table("postgres.public.t", namespace="postgres://db.internal:5432"))
+    masked = Masker.of(secrets).apply(table("postgres.public.t", namespace="postgres://db.internal:5432"))
     assert (masked.namespace, masked.name) == ("postgres://=2A=2A=2A:5432", "postgres.public.t")
     assert "internal" not in json.dumps(Serde.to_dict(masked))

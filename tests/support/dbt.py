@@ -8,18 +8,20 @@ from pathlib import Path
 
 from openlineage.client.serde import Serde
 
-from airflow_dql_lineage.cli.dbt_project import masker_of
-from airflow_dql_lineage.dbt.runner import DbtRunner, Invocation
+from airflow_dql_lineage.dbt.invocation import Invocation
+from airflow_dql_lineage.dbt.results import Detail, Listener
+from airflow_dql_lineage.dbt.runner import DbtRunner
 from airflow_dql_lineage.dbt.secrets import ProjectSecrets
 from airflow_dql_lineage.errors import DqlLineageError
 from airflow_dql_lineage.lineage.dbt_run import DbtRunLineage
 from airflow_dql_lineage.lineage.events import Parent, RunRef
 from airflow_dql_lineage.lineage.masking import Masker
+from airflow_dql_lineage.lineage.project import DbtProject
 from tests.support.events import Events
 
 
 @dataclass
-class DbtResult:
+class DbtResult(Listener):
     project: Path
     options: dict
     events: Events = field(default_factory=Events)
@@ -37,7 +39,8 @@ class DbtResult:
         self.parent = Parent(task, task)
 
     def planned(self, plan, describe):
-        self.lineage = DbtRunLineage.of_plan(plan, self.project, describe, masker=self.masker, **self.options)
+        project = DbtProject.of_plan(plan, self.project, describe)
+        self.lineage = DbtRunLineage(project, plan.selected, self.masker, **self.options)
 
     def finished(self, results):
         assert self.lineage, self.log
@@ -59,8 +62,8 @@ def run_dbt(project, *command, may_fail=False, lineage_options=None, **arguments
     result = DbtResult(project, lineage_options or {})
     try:
         runner = DbtRunner(invocation(project, *command, **arguments), result.lines.append)
-        result.masker = masker_of(ProjectSecrets.of(runner))
-        runner.run(result)
+        result.masker = Masker.of(ProjectSecrets.of(runner))
+        runner.run(result, detail=Detail.LINEAGE)
     except DqlLineageError as error:
         assert may_fail, result.log
         result.error = error

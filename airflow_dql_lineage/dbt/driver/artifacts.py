@@ -14,8 +14,8 @@ TABLES = ("table", "view", "incremental", "seed", "snapshot")
 UNUSED_KEYS = ("compiled_code", "extra_ctes", "unrendered_config", "checksum", "given", "expect")
 
 
-def plan(config: Any, manifest: Any, selected: list[str], with_manifest: bool) -> Json:
-    """What dbt is about to run, and where."""
+def names(config: Any, manifest: Any, selected: list[str]) -> Json:
+    """The part of the plan that says which relations the selected nodes are, and where."""
     from dbt.version import __version__
     from dbt_common.invocation import get_invocation_id
 
@@ -28,10 +28,8 @@ def plan(config: Any, manifest: Any, selected: list[str], with_manifest: bool) -
     return {
         "manifest": {
             "metadata": metadata,
-            **(_manifest_part(manifest, selected) if with_manifest and selected else {}),
+            **(_manifest_part(manifest, selected) if selected else {}),
         },
-        "selected": selected,
-        "target": config.target_name,
         "connection": connection_fields(config.credentials),
     }
 

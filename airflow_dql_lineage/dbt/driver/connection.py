@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 from typing import Any
 
@@ -29,8 +28,8 @@ def connection_fields(credentials: Any) -> dict[str, Any]:
         fields["database"] = fields["databases"][0]["alias"] or fields.get("database")
         settings = getattr(credentials, "settings", None) or {}
         fields["search_path"] = f"{settings.get('search_path') or settings.get('schema') or ''},main"
-        root = str(getattr(credentials, "external_root", "."))
-        fields["external_root"] = re.sub(r"(?<=://)[^/]*:[^/]*@|\?.*", "", root)
+        # The one field that can hold a credential. The task takes that out before it names a file.
+        fields["external_root"] = str(getattr(credentials, "external_root", "."))
     elif credentials.type == "sqlite":
         fields["files"] = {schema: _absolute(path) for schema, path in credentials.schemas_and_paths.items()}
     return fields

@@ -134,15 +134,12 @@ class Session:
 
     def _make_plan(self, config: Any, manifest: Any, selected: list[str]) -> None:
         """Prepare what the task learns first. The part that Assets need does not depend on the part for lineage."""
-        plan: Json = {
-            "manifest": {"metadata": {"project_name": config.project_name}},
-            "selected": selected,
-            "target": config.target_name,
-        }
-        if self._request["lineage"]:
+        plan: Json = {"project_name": config.project_name, "target": config.target_name, "selected": selected}
+        if self._request["detail"] != "results":
             with best_effort("read dbt's manifest"):
-                plan = artifacts.plan(config, manifest, selected, True)
-                self._prepare_lookups(config, plan)
+                plan.update(artifacts.names(config, manifest, selected))
+                if self._request["detail"] == "lineage":
+                    self._prepare_lookups(config, plan)
         self._plan, self._planned = plan, True
         self._hurry.set()
 
@@ -160,7 +157,7 @@ class Session:
         # An ephemeral model does not run. Its readers fail if it does not compile.
         if node.unique_id not in self._reported and not getattr(node, "is_ephemeral_model", False):
             entry = artifacts.result_entry(result)
-            if self._request["lineage"]:
+            if self._request["detail"] == "lineage":
                 entry["compiled_code"] = self._batch_code.get(node.unique_id) or getattr(node, "compiled_code", None)
             if self._lookups and entry["status"] == "success" and getattr(node, "is_relational", False):
                 self._lookups.built.add((node.database, node.schema, node.alias))

@@ -1,0 +1,109 @@
+"""Runs dbt under our driver, and turns what the driver says into typed results."""
+
+import logging
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from airflow_dql_lineage.dbt.invocation import Invocation
+from airflow_dql_lineage.dbt.process import EXIT_SECONDS, DriverGoneError, DriverProcess
+from airflow_dql_lineage.dbt.results import Abort, Detail, Json, Listener, NodeResult, Outcome, Plan
+
+log = logging.getLogger(__name__)
+
+OFFLINE_COMMANDS = ("deps", "parse", "ls")
+
+
+@dataclass(frozen=True)
+class Request:
+    """One start of dbt."""
+
+    arguments: Sequence[str]
+    packages_dir: Path | None
+    detail: Detail = Detail.RESULTS
+
+
+class DriverEngine:
+    def __init__(self, invocation: Invocation, log_line: Callable[[str], None]) -> None:
+        self._invocation = invocation
+        self._log_line = log_line
+        self._process: DriverProcess | None = None
+        self._interrupted = False
+
+    @contextmanager
+    def run(self, request: Request, listeners: Sequence[Listener]) -> Iterator[Outcome]:
+        """Run dbt to its end, and yield the outcome. `describe` answers until the block ends."""
+        invocation, outcome = self._invocation, Outcome()
+        process = DriverProcess(invocation.python, invocation.project_dir, invocation.whole_env(), self._log_line)
+        self._process = process
+        # Airflow's timeout is raised on the main thread at any point. On another thread, reporting is safe from it.
+        following = ThreadPoolExecutor(1, thread_name_prefix="dbt-results")
+        followed: Future[None] | None = None
+        try:
+            if self._interrupted:
+                process.interrupt()
+            # The arguments go over the socket, so vars show in no process list.
+            process.send(
+                {
+                    "arguments": request.arguments,
+                    "packages_dir": request.packages_dir and str(request.packages_dir),
+                    "schemas_dir": str(invocation.cache_dir / "schemas"),
+                    "temporary_dir": tempfile.gettempdir(),
+                    "uses_warehouse": request.arguments[0] not in OFFLINE_COMMANDS,
+                    "detail": request.detail,
+                }
+            )
+            followed = following.submit(self._follow, process, outcome, listeners)
+            followed.result()
+            outcome.interrupted |= self._interrupted
+            yield outcome
+        finally:
+            process.interrupt()
+            if followed and wait([followed], EXIT_SECONDS).not_done:
+                process.kill()
+            following.shutdown()
+            outcome.exit_status = process.close()
+            self._process = None
+
+    def describe(self, names: Sequence[Sequence[str | None]]) -> Json:
+        """Look relations up through dbt's adapter."""
+        if not self._process:
+            raise DriverGoneError("dbt's process has ended")
+        return self._process.ask({"ask": "columns", "relations": names})
+
+    def interrupt(self) -> None:
+        """Stop this start of dbt, and any later one. Safe in a signal handler."""
+        self._interrupted = True
+        if self._process:
+            self._process.interrupt()
+
+    def _follow(self, process: DriverProcess, outcome: Outcome, listeners: Sequence[Listener]) -> None:
+        for listener in listeners:
+            listener.started()
+        try:
+            while not outcome.is_concluded:
+                self._take(process.ask({"ask": "progress"}), outcome, listeners)
+        except DriverGoneError:
+            log.debug("dbt's process ended without an outcome")
+        for listener in listeners:
+            listener.ended()
+
+    def _take(self, progress: Json, outcome: Outcome, listeners: Sequence[Listener]) -> None:
+        """Add one answer of the driver to the outcome, and pass it on."""
+        results = [NodeResult.from_entry(entry) for entry in progress["results"]]
+        outcome.results += results
+        if ending := progress.get("outcome"):
+            outcome.is_concluded, outcome.succeeded = True, ending["success"]
+            outcome.interrupted, outcome.listed = ending["interrupted"], ending.get("lines", ())
+            outcome.abort = Abort(**ending["error"]) if "error" in ending else None
+            if outcome.abort and "DbtUsageException" in outcome.abort.classes:
+                self._log_line(outcome.abort.text)  # The one error that dbtRunner does not print.
+        if "plan" in progress:
+            outcome.plan = Plan(**progress["plan"])
+            for listener in listeners:
+                listener.planned(outcome.plan, self.describe)
+        for listener in listeners if results else ():
+            listener.finished(results)

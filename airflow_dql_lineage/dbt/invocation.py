@@ -1,0 +1,67 @@
+"""A dbt command and all that it needs."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from airflow_dql_lineage.dbt import packages
+from airflow_dql_lineage.dbt.config import ProfileConfig
+from airflow_dql_lineage.dbt.profiles import find_profiles_file
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """What to run, in which project, and with which dbt. Paths are absolute."""
+
+    command: Sequence[str]
+    project_dir: Path
+    python: Path
+    cache_dir: Path
+    profile: ProfileConfig = field(default_factory=ProfileConfig)
+    flags: Sequence[str] = ()
+    vars: Mapping[str, Any] | str | None = None
+    # Added to this process's environment.
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    install_deps: bool | None = None
+    # A folder or an fsspec URL.
+    artifacts_dir: str | Path | None = None
+
+    def whole_env(self) -> dict[str, str]:
+        return {**os.environ, **self.env}
+
+    def profiles_file(self) -> Path:
+        """The profiles.yml that dbt would read. Raises if there is none."""
+        flags = [part for flag in self.flags for part in flag.split("=", 1)]
+        named = self.profile.profiles_yml_filepath
+        if "--profiles-dir" in flags[:-1]:
+            named = self.project_dir / flags[flags.index("--profiles-dir") + 1] / "profiles.yml"
+        return find_profiles_file(named, self.project_dir, self.whole_env())
+
+    def packages_dir(self) -> Path | None:
+        """Where we keep the project's packages, unless it needs none from us."""
+        if not packages.needs_packages(self.project_dir, self.install_deps):
+            return None
+        return self.cache_dir / "packages" / packages.packages_key(self.project_dir, self.whole_env(), self.vars)
+
+    def common_flags(self, work: Path) -> list[str]:
+        """The flags that every dbt command takes. `work` is the task's own folder, and holds profiles.yml."""
+        options = {
+            "--project-dir": self.project_dir,
+            "--profiles-dir": work,
+            "--profile": self.profile.profile_name,
+            "--target": self.profile.target_name,
+            "--vars": self.vars and (self.vars if isinstance(self.vars, str) else _as_yaml(self.vars)),
+            "--log-path": work / "logs",
+            "--log-level-file": "none",
+        }
+        return ["--no-use-colors", *(part for flag, value in options.items() if value for part in (flag, str(value)))]
+
+
+def _as_yaml(variables: Mapping[str, Any]) -> str:
+    """Write vars as YAML, which is how dbt reads them. It would take JSON's 1e-05 for text, and refuse its emoji."""
+    return yaml.safe_dump(json.loads(json.dumps(dict(variables), default=str)))

@@ -1,0 +1,201 @@
+"""What a run of dbt hands to the rest of the package: its plan, each node's result, and its outcome."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import Any, Self
+
+# A piece of one of dbt's artifacts, whose shape is dbt's to define.
+Json = dict[str, Any]
+# Takes [database, schema, name] lists. Gives catalog.json entries as "tables", and those not checked as "unknown".
+Describe = Callable[[Sequence[Sequence[str | None]]], Json]
+
+RELATION_TYPES = ("model", "seed", "snapshot")
+
+
+class Status(StrEnum):
+    """dbt's statuses that we tell apart. A result may have any other, and has then failed."""
+
+    SUCCESS = "success"
+    PASS = "pass"
+    WARN = "warn"
+    # A test ran, and found rows.
+    FAIL = "fail"
+    # Some batches of a microbatch model failed.
+    PARTIAL_SUCCESS = "partial success"
+    SKIPPED = "skipped"
+    NO_OP = "no-op"
+    REUSED = "reused"
+
+
+_GOOD = (Status.SUCCESS, Status.PASS, Status.WARN)
+_NOT_RUN = (Status.SKIPPED, Status.NO_OP, Status.REUSED)
+
+
+class Detail(StrEnum):
+    """How much a run finds out beside its results. Each level costs more than the one before."""
+
+    RESULTS = "results"
+    # The plan also holds the selected nodes and the connection's fields.
+    NAMES = "names"
+    # Results also hold their SQL, and the warehouse can be asked for columns.
+    LINEAGE = "lineage"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What dbt is about to run, and where."""
+
+    project_name: str
+    target: str
+    selected: Sequence[str] = ()
+    # All of manifest.json, or the part that the selected nodes need.
+    manifest: Json = field(default_factory=dict, repr=False)
+    # The adapter's `type`, and the profile's fields that name the warehouse.
+    connection: Json = field(default_factory=dict, repr=False)
+
+    @property
+    def has_names(self) -> bool:
+        """Whether it holds the manifest and the connection: they were asked for, and could be read."""
+        return bool(self.connection)
+
+
+@dataclass(frozen=True)
+class Phase:
+    """When a node was compiled or executed: its start and, if it got there, its end."""
+
+    name: str
+    times: Sequence[datetime]
+
+
+@dataclass(frozen=True)
+class Freshness:
+    age_seconds: float
+    # dbt's `warn_after` and `error_after`.
+    criteria: Json
+
+
+@dataclass(frozen=True)
+class NodeResult:
+    """What became of one node. It lacks dbt's message, which can quote rows."""
+
+    unique_id: str
+    status: str
+    phases: Sequence[Phase] = ()
+    adapter_response: Json = field(default_factory=dict)
+    # The rows that a test found.
+    failures: int | None = None
+    compiled_code: str | None = field(default=None, repr=False)
+    # Of a microbatch model: how many were written, and how many failed.
+    batches: tuple[int, int] | None = None
+    freshness: Freshness | None = None
+    # These two are for messages, and are not in dbt's artifacts. The kind is compilation, database or runtime.
+    path: str | None = None
+    error_kind: str | None = None
+
+    @classmethod
+    def from_entry(cls, entry: Json) -> Self:
+        """Read an entry of run_results.json or sources.json."""
+        batches, age = entry.get("batch_results"), entry.get("max_loaded_at_time_ago_in_s")
+        return cls(
+            unique_id=entry["unique_id"],
+            status=entry["status"],
+            phases=[
+                Phase(
+                    phase["name"], [parse_time(phase[end]) for end in ("started_at", "completed_at") if phase.get(end)]
+                )
+                for phase in entry.get("timing") or ()
+                if phase.get("started_at")
+            ],
+            adapter_response=entry.get("adapter_response") or {},
+            failures=entry.get("failures"),
+            compiled_code=entry.get("compiled_code"),
+            batches=(len(batches["successful"]), len(batches["failed"])) if batches else None,
+            freshness=None if age is None else Freshness(age, entry.get("criteria") or {}),
+            path=entry.get("original_file_path"),
+            error_kind=entry.get("error_kind"),
+        )
+
+    @property
+    def resource_type(self) -> str:
+        return self.unique_id.partition(".")[0]
+
+    @property
+    def ran(self) -> bool:
+        return self.status not in _NOT_RUN
+
+    @property
+    def succeeded(self) -> bool:
+        """Whether it ran and did not fail. A warning is no failure."""
+        return self.status in _GOOD
+
+    @property
+    def failed(self) -> bool:
+        return self.ran and not self.succeeded
+
+    @property
+    def warned(self) -> bool:
+        return self.status == Status.WARN
+
+    @property
+    def skipped(self) -> bool:
+        return self.status == Status.SKIPPED
+
+    @property
+    def query_ran(self) -> bool:
+        """Whether the warehouse ran its SQL, and so has all that it reads. That of a failed test did run."""
+        return self.succeeded or self.status == Status.FAIL
+
+    @property
+    def built(self) -> bool:
+        """Whether it is a model, seed or snapshot that was written."""
+        return self.succeeded and self.resource_type in RELATION_TYPES
+
+
+@dataclass(frozen=True)
+class Abort:
+    """The exception that ended dbt outside of any node. Its text can quote passwords, and stays in this process."""
+
+    # The exception's class, and then its bases.
+    classes: Sequence[str]
+    text: str = field(repr=False)
+    path: str | None = None
+
+
+@dataclass
+class Outcome:
+    """What dbt did. It fills up during the run, so it also tells of a run that was cut short."""
+
+    plan: Plan | None = None
+    results: list[NodeResult] = field(default_factory=list)
+    # False if dbt's process ended before it could say how the run went.
+    is_concluded: bool = False
+    succeeded: bool = False
+    interrupted: bool = False
+    abort: Abort | None = None
+    # The output of `dbt ls`.
+    listed: Sequence[str] = ()
+    exit_status: int | None = None
+
+
+class Listener:
+    """Hears of a run on one thread, while dbt goes on. Override what you need, and never raise."""
+
+    def started(self) -> None:
+        """dbt is loading, which takes seconds."""
+
+    def planned(self, plan: Plan, describe: Describe) -> None:
+        """dbt has selected its nodes. `describe` looks relations up in the warehouse, until `ended` returns."""
+
+    def finished(self, results: Sequence[NodeResult]) -> None:
+        """These nodes have finished since the last call."""
+
+    def ended(self) -> None:
+        """No more nodes will finish."""
+
+
+def parse_time(text: str) -> datetime:
+    """Read one of dbt's times, which are UTC with or without a mark."""
+    time = datetime.fromisoformat(text)
+    return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)

@@ -1,0 +1,30 @@
+"""A group's layout. It is plain data, so that a DAG file gets it from the cache with one read of JSON."""
+
+from typing import Any, TypedDict
+
+
+class LaidOutTask(TypedDict):
+    # The node that the task is for. None for the task that tests after all.
+    unique_id: str | None
+    # The node's own small group, if it has one.
+    group: str | None
+    name: str
+    # A task without a command does nothing.
+    command: str | None
+    # A task without a selection takes the group's.
+    select: str | None
+    exclude: str | None
+    indirect_selection: str
+    # From the node's `meta`.
+    settings: dict[str, Any]
+    # The places in the list of the tasks that it waits for.
+    upstream: list[int]
+    # Likewise, the tasks whose Assets are held back until this one has passed.
+    announces: list[int]
+
+
+class Layout(TypedDict):
+    # Each comes after those that it waits for.
+    steps: list[LaidOutTask]
+    # The project's on-run hooks.
+    hooks: list[str]

@@ -1,0 +1,25 @@
+"""The one rule for which part of a URL is a credential."""
+
+import re
+
+# The user part ends at the last `@` before the path. A password may hold a slash that nobody has escaped. Azure's
+# `container@account` is the only user part that is no credential.
+_USER = re.compile(
+    r"(?<=://)(?!(?:(?<=abfs://)|(?<=abfss://)|(?<=wasb://)|(?<=wasbs://))[^/:@\s]*@)"
+    r"(?:[^/\s]*@|[^/@:\s]*:(?!\d+/)[^@\s]*@(?:[^/\s]*@)?)"
+)
+
+
+def without_credentials(url: str) -> str:
+    """The URL without its user, password and query, which may hold a signature."""
+    return _USER.sub("", url).partition("?")[0]
+
+
+def with_users_masked(text: str) -> str:
+    """The text with stars for the user and password of each URL in it."""
+    return _USER.sub("***@", text)
+
+
+def passwords_in(text: str) -> list[str]:
+    """The password of each URL in the text that has one."""
+    return [user.partition(":")[2].removesuffix("@") for user in _USER.findall(text) if ":" in user]
