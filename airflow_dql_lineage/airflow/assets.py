@@ -90,7 +90,11 @@ def update(context: Any, alias: AssetAlias, uris: list[str]) -> list[Any]:
     references = []
     nodes = [asset for asset in assets if asset.uri.startswith(NODE_SCHEME)]
     if len(nodes) > MOST_NODES:
-        log.info("This task stands for %s nodes, so it updates only the Assets that Airflow has in use", len(nodes))
+        log.info(
+            "This task stands for %s nodes, so it updates only the Assets that Airflow has in use. "
+            "Asset.ref() does not put one in use: wait with dbt_asset() or Asset().",
+            len(nodes),
+        )
         first = min(nodes, key=lambda asset: asset.uri)
         others = [asset for asset in assets if asset is not first]
         if AIRFLOW_V_3_0_PLUS:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from airflow.providers.common.compat.sdk import AssetAlias
 
 from airflow_dql_lineage.airflow import assets
-from airflow_dql_lineage.airflow.base_operator import DbtBaseOperator
+from airflow_dql_lineage.airflow.base_operator import DbtBaseOperator, locate
 from airflow_dql_lineage.dbt.command_flags import flags_for, refuse_selection
 from airflow_dql_lineage.dbt.errors import ConfigError
 from airflow_dql_lineage.dbt.rendered import unless_nothing
@@ -157,10 +157,12 @@ class DbtOperator(DbtBaseOperator):
     def _forget_earlier_artifacts(self) -> None:
         """Remove an earlier run's results. A missing connection or environment fails the task before dbt starts."""
         if place := unless_nothing(self.artifacts_dir):
-            from airflow_dql_lineage.dbt.kept_artifacts import KeptArtifacts
+            from airflow_dql_lineage.dbt.kept_artifacts import KeptArtifacts, state_folders
 
             flags = flags_for(self.dbt_command[-1], self.dbt_cmd_flags).flags
-            KeptArtifacts(place, self.dbt_command).forget_earlier_run(flags, {**os.environ, **self._variables()})
+            project_dir = locate(str(self.project_dir), self.get_dag())
+            state = state_folders(project_dir, flags, {**os.environ, **self._variables()})
+            KeptArtifacts(place, self.dbt_command, state).forget_earlier_run()
 
     def _call_on_warning(self, context: Context, outcome: Outcome) -> None:
         warned = [result for result in outcome.results if result.warned]

@@ -105,21 +105,28 @@ def drop_listener_client() -> None:
     _listener().adapter._client = None
 
 
-def ignore_hook_lineage(is_ours: Callable[[Any], bool]) -> None:
-    """Keep the queries of Airflow's hooks off the events of our operators, which use no hooks.
+def stop_guessing_datasets(is_ours: Callable[[Any], bool]) -> None:
+    """Have the provider put only declared inlets and outlets on an event of our operators that has no datasets.
 
-    For an event without datasets, the provider reports whatever hooks have run in this process. Under
-    `airflow dags test`, those are the queries of the tasks that came before.
+    It would also add the queries that Airflow's hooks have run in this process, which under `airflow dags test` are
+    those of earlier tasks. And it would add the Assets that the task updates, unmasked, as their second producer.
     """
     manager = _listener().extractor_manager
-    if not (usual := getattr(type(manager), "get_hook_lineage", None)):
-        return
+    kind = type(manager)
 
     def get_hook_lineage(*arguments: Any, **keywords: Any) -> Any:
         task_instance = arguments[0] if arguments else keywords.get("task_instance")
-        return None if is_ours(getattr(task_instance, "task", None)) else usual(manager, *arguments, **keywords)
+        if is_ours(getattr(task_instance, "task", None)):
+            return None
+        return kind.get_hook_lineage(manager, *arguments, **keywords)
 
-    manager.get_hook_lineage = get_hook_lineage
+    def extract_inlets_and_outlets(lineage: Any, task: Any, *arguments: Any, **keywords: Any) -> Any:
+        # Without the task instance, it sees no Asset that was added while the task ran.
+        if is_ours(task):
+            return kind.extract_inlets_and_outlets(manager, lineage, task)
+        return kind.extract_inlets_and_outlets(manager, lineage, task, *arguments, **keywords)
+
+    manager.get_hook_lineage, manager.extract_inlets_and_outlets = get_hook_lineage, extract_inlets_and_outlets
 
 
 def _listener() -> Any:

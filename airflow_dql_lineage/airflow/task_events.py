@@ -37,7 +37,7 @@ def hand_over(lineage: TaskLineage | None, succeeded: bool, our_operators: type)
     """Answer a hook of the listener, and have the event that it then builds go through the outbox."""
     if not settings.is_switched_off():
         protect_task_events()
-        provider.ignore_hook_lineage(lambda operator: isinstance(operator, our_operators))
+        provider.stop_guessing_datasets(lambda operator: isinstance(operator, our_operators))
     lineage = lineage or TaskLineage()
     return OperatorLineage(
         inputs=list(lineage.inputs),

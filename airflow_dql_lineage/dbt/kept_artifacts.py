@@ -1,8 +1,10 @@
 """Copies a run's artifacts to `artifacts_dir`, and keeps an earlier run's from passing for them."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from itertools import pairwise
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -16,8 +18,10 @@ log = logging.getLogger(__name__)
 class KeptArtifacts:
     """The artifacts of one dbt command in a folder or at an fsspec URL. A fault of the store is logged, not raised."""
 
-    def __init__(self, place: str | Path, command: Sequence[str]) -> None:
-        url = str(place)
+    def __init__(self, place: str | Path, command: Sequence[str], state: Iterable[Path] = ()) -> None:
+        """`state` are the folders that dbt compares this run with."""
+        # pathlib makes s3:/bucket of s3://bucket.
+        url = re.sub(r"^(\w{2,}:/)(?!/)", r"\1/", str(place))
         try:
             if "://" in url:
                 self._files, self._root = fsspec.core.url_to_fs(url)
@@ -30,19 +34,22 @@ class KeptArtifacts:
             ) from None
         # A freshness task and a build may share a folder, and each has results of its own.
         results = "sources.json" if command[0] == "source" else "run_results.json"
-        self._describing_the_run = ("manifest.json", "semantic_manifest.json", results)
+        # Without its state, the next run would fail, save a new manifest, and pass on a retry with nothing built.
+        is_state = Path(self._root).resolve() in {folder.resolve() for folder in state}
+        self._describing_the_run = () if is_state else ("manifest.json", "semantic_manifest.json", results)
 
-    def forget_earlier_run(self, flags: Sequence[str], env: Mapping[str, str]) -> None:
-        """Remove the earlier results now, in case this task is killed. They stay while dbt may read them as state."""
-        names = [*(flag.partition("=")[0] for flag in flags), *(name for name in env if name.startswith("DBT_"))]
-        if not any(name.lower().endswith("state") for name in names):
-            self._remove(self._describing_the_run)
+    def forget_earlier_run(self) -> None:
+        """Remove the earlier manifest and results, unless they are dbt's state."""
+        with _logged("remove an earlier run's results from"):
+            for name in self._describing_the_run:
+                with suppress(FileNotFoundError):
+                    self._files.rm_file(f"{self._root}/{name}")
 
     def keep(self, target: Path) -> None:
         """Copy dbt's target folder, in place of the earlier results."""
         files = [file for file in target.rglob("*") if file.is_file() and file.suffix != ".msgpack"]
         copies = [f"{self._root}/{file.relative_to(target)}" for file in files]
-        self._remove(self._describing_the_run)
+        self.forget_earlier_run()
         with _logged("keep dbt's artifacts in"):
             # Object stores, whose clients are asynchronous, have no folders.
             for folder in () if self._files.async_impl else {copy.rpartition("/")[0] for copy in copies}:
@@ -50,11 +57,13 @@ class KeptArtifacts:
             if files:
                 self._files.put(list(map(str, files)), copies)
 
-    def _remove(self, names: Sequence[str]) -> None:
-        with _logged("remove an earlier run's results from"):
-            for name in names:
-                with suppress(FileNotFoundError):
-                    self._files.rm_file(f"{self._root}/{name}")
+
+def state_folders(project_dir: Path, flags: Sequence[str], env: Mapping[str, str]) -> list[Path]:
+    """The folders that `--state` and `--defer-state` name, as flags or as variables."""
+    words = [part for flag in flags for part in flag.split("=", 1)]
+    named = [value for flag, value in pairwise(words) if flag in ("--state", "--defer-state")]
+    named += [value for name, value in env.items() if re.fullmatch(r"DBT_(ENGINE_)?(DEFER_)?STATE", name)]
+    return [project_dir / Path(folder).expanduser() for folder in named]
 
 
 @contextmanager

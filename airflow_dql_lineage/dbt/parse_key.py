@@ -9,6 +9,7 @@ import hashlib
 import logging
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -22,10 +23,10 @@ log = logging.getLogger(__name__)
 # These have another value in each run.
 PER_RUN = re.compile(
     r"\b(?:run_started_at|invocation_id|invocation_args_dict|should_full_refresh|flags\.(?:FULL_REFRESH|WHICH)"
-    r"|modules\.datetime\.\w+\.(?:now|utcnow|today))\b"
+    r"|(?<=\.)(?:now|utcnow|today)(?=\s*\())\b"
 )
 # dbt renders what is under these YAML keys when it runs, and not when it parses.
-RENDERED_LATE = re.compile(r"\+?(?:(?:pre|post)[-_]hook|on-run-(?:start|end)|query-comment|vars)")
+RENDERED_LATE = re.compile(r"\+?(?:(?:pre|post)[-_]hook|on-run-(?:start|end)|query-comment)")
 STRING = r"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')"""
 # A Jinja comment, expression or statement. Strings inside may hold closing braces.
 TAG = re.compile(rf"(?s)\{{#.*?#\}}|\{{[{{%](?:{STRING}|[^%}}]|[%}}](?!\}}))*+[%}}]\}}")
@@ -34,7 +35,12 @@ PLAIN_REFERENCE = re.compile(r"""\{\{-?\s*(?:ref|source)\([\w\s'",.=-]*\)\s*-?\}
 VALUE_BLOCK = re.compile(r"\{%[-+]?\s*(?:macro|test|materialization|docs|endset|endcall)\b")
 MACRO = re.compile(r"(?s)\{%[-+]?\s*(?:macro|test)\s+(\w+)(.*?)\{%[-+]?\s*end(?:macro|test)")
 CONFIG_CALL = re.compile(r"(?<![\w.])config(?:\.set)?\s*\(")
-NAMING_MACRO = re.compile(r"(?:\w+__)?generate_(?:database|schema|alias)_name|ref|source")
+REFERENCE = re.compile(r"(?<![\w.])(?:ref|source)\s*\([^)]*")
+STATEMENT = re.compile(r"\{%[-+]?\s*(\w+)\s*(\w*)")
+MUTATION = re.compile(r"\.(?:append|extend|update)\(")
+# A macro that is called, also through `adapter.dispatch`, or a var that is read.
+CALL = re.compile(r"""(?:dispatch|var)\s*\(\s*(?:\w+\s*=\s*)?['"](\w+)|(\w+)\s*\(""")
+NAMING_MACRO = re.compile(r"generate_(?:database|schema|alias)_name|ref|source")
 
 
 def parse_key(folders: Iterable[Path], profiles_text: str, env: Mapping[str, str]) -> str | None:
@@ -46,10 +52,11 @@ def parse_key(folders: Iterable[Path], profiles_text: str, env: Mapping[str, str
                 text = "" if file.lower().endswith(".csv") else _read(file)
                 if (shape := _shape(file, text)) is not None:
                     digest.update(os.fsencode(f"{file.removeprefix(str(folder))}\0{shape}\0"))
-                    settings.add(file, shape)
+                    # Without a statement, no plain ref() can stand under a condition.
+                    settings.add(file, text if "{%" in shape else shape)
     code = "\n".join([settings.code(), *re.findall(r"\btarget['\"]?\s*:.*?\}\}", profiles_text)])
     if found := PER_RUN.search(re.sub(STRING, "", code)):
-        log.info("dbt parses the whole project in each task, since a name or a config depends on %s", found[0])
+        log.info("dbt parses the whole project in each task, since a name, a config or a ref() depends on %s", found[0])
         return None
     for name in sorted(set(env_vars_read(code))):
         digest.update(os.fsencode(f"{name}\0{env.get(name)}\0"))
@@ -74,29 +81,41 @@ def _shape(file: str, text: str) -> str | None:
 
 
 class _Settings:
-    """Gathers the Jinja that works out names and configs. dbt runs it while it parses, and saves the answers."""
+    """Gathers the Jinja that works out names, configs and refs. dbt runs it while it parses, and saves the answers."""
 
     def __init__(self) -> None:
         self._code: list[str] = []
-        self._macros: dict[str, str] = {}
+        # The text of macros and of the project's vars, by name. An adapter's version of a macro counts as that macro.
+        self._named: dict[str, str] = defaultdict(str)
 
     def add(self, file: str, text: str) -> None:
-        if file.lower().endswith((".yml", ".yaml")):
-            if Path(file).name != "profiles.yml" and ("env_var" in text or PER_RUN.search(text)):
-                self._code += _rendered_early(read_mapping(Path(file)))
-            return
-        macros = MACRO.findall(text)
-        for name, body in macros:
-            self._macros[name] = self._macros.get(name, "") + body
-        self._code += map(_up_to_config, [body for _, body in macros] or [text])
+        if not file.lower().endswith((".yml", ".yaml")):
+            macros = MACRO.findall(text)
+            for name, body in macros:
+                self._named[_plain_name(name)] += body
+            # Packages have many macros that call ref() only at run time, so only a macro's config() counts.
+            bodies = [REFERENCE.sub("(", body) for _, body in macros if CONFIG_CALL.search(body)]
+            self._code += map(_deciding_code, bodies if macros else [text])
+        elif Path(file).name != "profiles.yml" and ("env_var" in text or PER_RUN.search(text)):
+            for keys, template in _templates(read_mapping(Path(file)), ()):
+                if "vars" in keys:
+                    for name in keys[keys.index("vars") + 1 :]:
+                        self._named[_plain_name(name)] += template
+                elif not any(map(RENDERED_LATE.fullmatch, keys)):
+                    self._code.append(template)
 
     def code(self) -> str:
-        """All of it, with the macros that it calls."""
-        code, uncalled = [*self._code], dict(self._macros)
-        code += [_jinja(uncalled.pop(name)) for name in self._macros if NAMING_MACRO.fullmatch(name)]
+        """All of it, with the macros and vars that it uses."""
+        code, unused = [*self._code], dict(self._named)
+        code += [_jinja(unused.pop(name)) for name in self._named if NAMING_MACRO.fullmatch(name)]
         for piece in code:  # The list grows meanwhile.
-            code += [_jinja(uncalled.pop(name)) for name in re.findall(r"(\w+)\s*\(", piece) if name in uncalled]
+            names = (_plain_name(quoted or called) for quoted, called in CALL.findall(piece))
+            code += [_jinja(unused.pop(name)) for name in names if name in unused]
         return "\n".join(code)
+
+
+def _plain_name(name: str) -> str:
+    return name.rpartition("__")[2]
 
 
 def _jinja(text: str) -> str:
@@ -109,21 +128,44 @@ def _tags(text: str) -> list[str]:
     return [re.sub(STRING, lambda string: "" if re.search(r"\{[{%]", string[0]) else string[0], tag) for tag in tags]
 
 
-def _up_to_config(text: str) -> str:
-    """The tags that can decide a node's config: its last `config()` call and those before."""
-    tags = _tags(text) if CONFIG_CALL.search(text) else []
-    while tags and not CONFIG_CALL.search(tags[-1]):
-        tags.pop()
-    return "\n".join(tags)
+def _deciding_code(text: str) -> str:
+    """A node's or macro's `config()` and `ref()` calls, with the conditions around them and the variables they use."""
+    code: list[str] = []
+    # The first tag of each open block, with its `elif`s, and the variable that the block sets.
+    blocks: list[tuple[list[str], str]] = []
+    assignments: dict[str, list[str]] = defaultdict(list)
+    for tag in _tags(text):
+        keyword, name = found.groups() if (found := STATEMENT.match(tag)) else ("", "")
+        _follow_blocks(blocks, keyword, name, tag)
+        around = [header for headers, _ in blocks for header in headers]
+        if calls := [tag] if CONFIG_CALL.search(tag) else REFERENCE.findall(tag):
+            code += [*calls, *around]
+        is_assignment = keyword == "set" or (keyword == "do" and MUTATION.search(tag))
+        for variable in filter(None, [name if is_assignment else "", *(target for _, target in blocks)]):
+            assignments[variable] += [tag, *around]
+    for piece in code if assignments else ():  # The list grows meanwhile.
+        code += [tag for word in re.findall(r"\w+", piece) for tag in assignments.pop(word, ())]
+    return "\n".join(dict.fromkeys(code))
 
 
-def _rendered_early(content: Any) -> Iterator[str]:
-    """The templates in YAML content that dbt renders while it parses."""
+def _follow_blocks(blocks: list[tuple[list[str], str]], keyword: str, name: str, tag: str) -> None:
+    if keyword in ("if", "for"):
+        blocks.append(([tag], ""))
+    elif keyword == "set" and "=" not in tag:
+        blocks.append(([], name))
+    elif keyword == "elif" and blocks:
+        blocks[-1][0].append(tag)
+    elif keyword in ("endif", "endfor", "endset") and blocks:
+        blocks.pop()
+
+
+def _templates(content: Any, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], str]]:
+    """The Jinja in YAML content, each with the keys that lead to it."""
     if isinstance(content, Mapping):
         for key, value in content.items():
-            yield from () if RENDERED_LATE.fullmatch(str(key)) else _rendered_early(value)
+            yield from _templates(value, (*keys, str(key)))
     elif isinstance(content, list):
         for item in content:
-            yield from _rendered_early(item)
+            yield from _templates(item, keys)
     elif isinstance(content, str):
-        yield from TAG.findall(content)
+        yield keys, "\n".join(TAG.findall(content))

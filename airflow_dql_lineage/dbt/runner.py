@@ -12,7 +12,7 @@ from airflow_dql_lineage.dbt import faults, packages
 from airflow_dql_lineage.dbt.engine import DriverEngine, Request
 from airflow_dql_lineage.dbt.errors import DbtProjectError, DbtRunError
 from airflow_dql_lineage.dbt.invocation import Invocation
-from airflow_dql_lineage.dbt.kept_artifacts import KeptArtifacts
+from airflow_dql_lineage.dbt.kept_artifacts import KeptArtifacts, state_folders
 from airflow_dql_lineage.dbt.partial_parse import partial_parse_cache
 from airflow_dql_lineage.dbt.profiles import LogFilter
 from airflow_dql_lineage.dbt.results import Describe, Detail, Listener, Outcome, Plan
@@ -78,7 +78,8 @@ class DbtRunner:
     ) -> Iterator[tuple[Outcome, Path]]:
         """Run the command, and yield its outcome and target folder before anything is cleared away."""
         invocation = self.invocation
-        artifacts = KeptArtifacts(invocation.artifacts_dir, invocation.command) if invocation.artifacts_dir else None
+        state = state_folders(invocation.project_dir, invocation.flags, invocation.whole_env())
+        artifacts = KeptArtifacts(place, invocation.command, state) if (place := invocation.artifacts_dir) else None
         # A folder of its own lets tasks run side by side, and keeps dbt from writing to the project.
         with work_folder() as work:
             target = private_folder(work / "target")

@@ -158,7 +158,11 @@ def _pattern(node: Node) -> str:
 
 
 def _config_terms(method: str, value: object) -> Iterator[str]:
-    """dbt compares a setting with the term as it is written, so only plain words and truth values can be asked for."""
+    """The terms that select a node by its settings.
+
+    dbt compares a setting with the term as it is written. So a value cannot be asked for if it has a space or a comma,
+    or ends as a graph operator does.
+    """
     if isinstance(value, dict):
         for name, item in value.items():
             # dbt would take a key such as `items` for the dict's method.
@@ -167,7 +171,7 @@ def _config_terms(method: str, value: object) -> Iterator[str]:
     elif isinstance(value, list):
         for item in value:
             yield from () if isinstance(item, dict | list) else _config_terms(method, item)
-    elif isinstance(value, bool) or (isinstance(value, str) and re.fullmatch(r"[\w.-]+", value)):
+    elif isinstance(value, bool) or (isinstance(value, str) and re.fullmatch(r"[^\s,]*[^\s,+\d]\d*|\d+", value)):
         yield f"{method}:{str(value).lower() if isinstance(value, bool) or method == 'config.severity' else value}"
 
 

@@ -52,7 +52,7 @@ common = dict(
         "create table report (total numeric)",
     ], show_return_value_in_logs=False)
     >> Sql(task_id="load", conn_id="pg", sql="insert into orders select id, cents, note from landing")
-    >> DbtBuildOperator(task_id="build", exclude="broken", **common)
+    >> DbtBuildOperator(task_id="build", exclude="broken", emit_table_assets=True, **common)
     >> Sql(task_id="publish", conn_id="pg", sql="insert into report select total from marts.totals_view")
     >> DbtRunOperator(task_id="broken", select="broken", **common)
     >> DbtRunOperator(task_id="duck", profile_config=ProfileConfig("shop", "duck"), trigger_rule="all_done", **common)
@@ -102,6 +102,12 @@ def test_sql_operators_and_dbt_make_one_graph(run):
 
 def test_the_sql_operators_queries_are_not_taken_for_ours(run):
     assert {event["job"]["facets"]["jobType"]["jobType"] for event in run.events.of_task("build")} == {"TASK", "MODEL"}
+
+
+def test_table_assets_do_not_make_the_task_a_second_producer(run):
+    assert any(uri.endswith("/marts/staged") for (uri,) in run.airflow.query("select uri from asset"))
+    own = [event for event in run.events if event["job"]["name"] == "dag.build"]
+    assert [(event["eventType"], event["outputs"]) for event in own] == [("START", []), ("COMPLETE", [])]
 
 
 def test_types_and_row_counts_are_postgress(run):

@@ -21,6 +21,8 @@ FILES = {
         {% macro audit() %}{{ invocation_id }} {{ env_var('TASK') }}{% endmacro %}
     """,
     "dbt_project.yml": "name: shop\non-run-end: \"insert '{{ run_started_at }}', '{{ env_var('TASK') }}'\"",
+    "models/d.sql": "{% set at = run_started_at %}{{ config(enabled=var('on')) }} from {{ ref('a') }} -- {{ at }}",
+    "vars.yml": "vars: {'on': \"{{ env_var('ON') }}\", unread: \"{{ env_var('DAY') }}\"}",
     "seeds/codes.csv": "code\n1\n",
     "README.md": "A shop.",
     "integration_tests/dbt_project.yml": "name: other",
@@ -57,6 +59,7 @@ def test_what_dbt_tracks_or_renders_in_each_run_keeps_the_parse(tmp_path, files,
         ({"models/p.py": "def model(dbt, session): ..."}, {}),
         ({}, {"STAGE": "dev"}),
         ({}, {"RAW": "other"}),
+        ({}, {"ON": "1"}),
         ({}, {"TARGET": "prod"}),
     ],
 )
@@ -71,6 +74,17 @@ def test_what_can_change_the_nodes_renews_the_parse(tmp_path, files, env):
         {"models/c.sql": "{% set day = modules.datetime.date.today() %}{{ config(enabled=day.day == 1) }} select 1"},
         {"models/c.sql": "{% if flags.FULL_REFRESH %}{{ config(materialized='table') }}{% endif %} select 1"},
         {"macros/names.sql": "{% macro generate_alias_name(name, node) %}{{ audit() }}{% endmacro %}"},
+        {
+            "vars.yml": "vars: {shop: {day: '{{ run_started_at.day }}'}}",
+            "models/c.sql": "{{ config(alias='c_' ~ var('day')) }} select 1",
+        },
+        {
+            "macros/day.sql": "{% macro day() %}{{ return(adapter.dispatch('day')()) }}{% endmacro %}"
+            "{% macro default__day() %}{{ run_started_at.day }}{% endmacro %}",
+            "models/c.sql": "{% set name %}c_{{ day() }}{% endset %}{{ config(alias=name) }} select 1",
+        },
+        {"models/c.sql": "{% set dt = modules.datetime.datetime %}{{ config(alias='c' ~ dt.now().day) }} select 1"},
+        {"models/c.sql": "from {% if flags.FULL_REFRESH %}{{ ref('a') }}{% else %}{{ ref('b') }}{% endif %}"},
         {"models/c.yml": "sources: [{name: c, tables: [{name: t, identifier: 't_{{ run_started_at.day }}'}]}]"},
     ],
 )

@@ -1,12 +1,13 @@
 import json
 import logging
+from pathlib import Path
 
 import fsspec
 import pytest
 from moto.server import ThreadedMotoServer
 
 from airflow_dql_lineage.dbt.errors import ConfigError
-from airflow_dql_lineage.dbt.kept_artifacts import KeptArtifacts
+from airflow_dql_lineage.dbt.kept_artifacts import KeptArtifacts, state_folders
 from tests.support.dbt import run_dbt
 from tests.support.projects import write_project
 
@@ -43,14 +44,17 @@ def test_a_run_that_fails_early_leaves_no_results_of_the_one_before(tmp_path):
     [
         (["build"], [], {}, {"sources.json"}),
         (["source", "freshness"], [], {}, {"run_results.json"}),
-        (["build"], ["--state=kept"], {}, {"manifest.json", "run_results.json", "sources.json"}),
-        (["build"], [], {"DBT_STATE": "kept"}, {"manifest.json", "run_results.json", "sources.json"}),
+        (["build"], ["--state", "production"], {}, {"sources.json"}),
+        (["build"], ["--state=."], {}, {"manifest.json", "run_results.json", "sources.json"}),
+        (["build"], [], {"DBT_STATE": "."}, {"manifest.json", "run_results.json", "sources.json"}),
     ],
 )
-def test_earlier_results_go_at_the_start_unless_dbt_may_read_them(tmp_path, command, flags, env, left):
+def test_earlier_results_go_unless_they_are_dbts_state(tmp_path, command, flags, env, left):
     for name in ("manifest.json", "run_results.json", "sources.json"):
         (tmp_path / name).touch()
-    KeptArtifacts(tmp_path, command).forget_earlier_run(flags, env)
+    artifacts = KeptArtifacts(tmp_path, command, state_folders(tmp_path, flags, env))
+    artifacts.forget_earlier_run()
+    artifacts.keep(tmp_path / "nothing was written")
     assert names(tmp_path) == left
 
 
@@ -64,7 +68,7 @@ def test_an_object_store(tmp_path, s3_bucket, monkeypatch):
     KeptArtifacts(f"{s3_bucket}/kept/", ["build"]).keep(target)
     assert files.find(root) == [f"{root}/compiled/a[1].sql", f"{root}/run_results.json"]
     (target / "run_results.json").unlink()
-    KeptArtifacts(f"{s3_bucket}/kept/", ["build"]).keep(target)
+    KeptArtifacts(Path(s3_bucket, "kept"), ["build"]).keep(target)
     assert files.find(root) == [f"{root}/compiled/a[1].sql"]
     assert names(tmp_path) == {"target"}
 
