@@ -3,7 +3,8 @@
     python -m benchmarks.build --peer-python PATH [--models 200 2000]
 
 The peer's environment holds Airflow, its OpenLineage provider, astronomer-cosmos, openlineage-dbt and dbt-duckdb.
-Each contender gets an empty warehouse and a cold parse. The receiver answers after 20 ms.
+Each contender gets an empty warehouse and a cold parse. The receiver answers after 20 ms. Memory is the peak of
+the sum over all of a contender's processes, with shared pages counted once.
 """
 
 import argparse
@@ -12,11 +13,16 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from pathlib import Path
+
+import psutil
 
 from benchmarks.make_project import generate
 from tests.support.airflow import Airflow
@@ -25,16 +31,12 @@ from tests.support.receiver import Receiver
 LATENCY = 0.02
 QUIET = {"DO_NOT_TRACK": "1", "DBT_SEND_ANONYMOUS_USAGE_STATS": "false", "AIRFLOW__COSMOS__ENABLE_TELEMETRY": "false"}
 DAG = """
-import pathlib, resource
 from airflow.providers.common.compat.sdk import DAG
 import {package} as dbt
 
-def note_memory(*_):
-    pathlib.Path("peak").write_text(str(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss))
-
 with DAG("bench", schedule=None):
     profile = dbt.ProfileConfig("bench", "dev", {profiles!r})
-    dbt.{operator}(task_id="build", project_dir={project!r}, profile_config=profile, on_success_callback=note_memory)
+    dbt.{operator}(task_id="build", project_dir={project!r}, profile_config=profile)
 """
 
 
@@ -47,6 +49,24 @@ class Measure:
     closing_seconds: float = 0.0
 
 
+@contextmanager
+def memory_samples() -> Iterator[list[float]]:
+    """Collects the megabytes of all our child processes together, twice a second."""
+    samples, done = [], threading.Event()
+
+    def sample() -> None:
+        while not done.wait(0.5):
+            with suppress(psutil.Error):
+                children = psutil.Process().children(recursive=True)
+                samples.append(sum(child.memory_full_info().pss for child in children) / 2**20)
+
+    threading.Thread(target=sample, daemon=True).start()
+    try:
+        yield samples
+    finally:
+        done.set()
+
+
 def write_project(folder: Path, models: int) -> Path:
     for name, text in generate(models, seed=0).items():
         (folder / "project" / name).parent.mkdir(parents=True, exist_ok=True)
@@ -57,11 +77,10 @@ def write_project(folder: Path, models: int) -> Path:
 def command_line(program: Path, project: Path, env: dict[str, str], receiver: Receiver) -> Measure:
     env = os.environ | env | {"OPENLINEAGE_URL": receiver.url, "PATH": f"{program.parent}:{os.environ['PATH']}"}
     began = time.time()
-    with (project.parent / "log").open("w") as log:
-        process = subprocess.Popen([program, "build"], cwd=project, env=env, stdout=log, stderr=log)
-        _, status, usage = os.wait4(process.pid, 0)
+    with (project.parent / "log").open("w") as log, memory_samples() as memory:
+        status = subprocess.run([program, "build"], cwd=project, env=env, stdout=log, stderr=log).returncode
     assert status == 0, (project.parent / "log").read_text()[-3000:]
-    return Measure(time.time() - began, usage.ru_maxrss / 1024, len(receiver.bodies))
+    return Measure(time.time() - began, max(memory), len(receiver.bodies))
 
 
 def task(python: Path, package: str, operator: str, project: Path, env: dict[str, str], receiver: Receiver) -> Measure:
@@ -74,14 +93,15 @@ def task(python: Path, package: str, operator: str, project: Path, env: dict[str
     arrivals = []
     receiver.fault = lambda event: arrivals.append(time.time()) if event["job"]["name"] != "bench" else None
     for arguments in (["db", "migrate"], ["dags", "test", "bench"]):
-        finished = airflow.command(*arguments)
+        with memory_samples() as memory:
+            finished = airflow.command(*arguments)
         assert finished.returncode == 0, finished.stdout[-3000:]
     [(ended,)] = airflow.query("select end_date from task_instance")
     last = max(*arrivals, datetime.fromisoformat(f"{ended}Z").timestamp())
     began = datetime.fromisoformat(json.loads(receiver.bodies[0])["eventTime"]).timestamp()
     return Measure(
         last - began,
-        int((airflow.home / "peak").read_text()) / 1024,
+        max(memory),
         len(arrivals),
         last - sorted(arrivals)[-2] if len(arrivals) > 2 else 0.0,
     )

@@ -1,7 +1,8 @@
-"""CPU time of column lineage per model, and how much of it is right, beside the parser that Cosmos and dbt-ol use.
+"""CPU time of column lineage per model, and how much of it is right, beside two peers.
 
     python -m benchmarks.columns [--models 200 2000]
 
+sqlglot's own `lineage` gets the same schemas as we do. openlineage-sql, which Cosmos and dbt-ol use, takes none.
 The generated models need no dbt to compile: their only Jinja is `config` and `ref`.
 """
 
@@ -12,6 +13,9 @@ import time
 from collections.abc import Callable, Iterator
 
 import openlineage_sql
+import sqlglot
+from sqlglot import exp
+from sqlglot.lineage import lineage
 
 from airflow_dql_lineage.sql import Column, parse_query, trace_columns
 from benchmarks.make_project import generate
@@ -29,11 +33,27 @@ def ours(sql: str, model: str, schemas: Schemas) -> Edges:
                 yield origin.table.name, origin.column, column
 
 
-def peer(sql: str, _model: str, _schemas: Schemas) -> Edges:
-    for lineage in openlineage_sql.parse([sql]).column_lineage:
-        for source in lineage.lineage:
+def sqlglot_lineage(sql: str, _model: str, schemas: Schemas) -> Edges:
+    """All columns in one pass, with the options that make it fastest."""
+    tree = sqlglot.parse_one(sql, "duckdb")
+    schema: dict = {}
+    for table in (table for table in tree.find_all(exp.Table) if table.db):
+        columns = {column.name: "int" for column in schemas[table.name]}
+        schema.setdefault(table.catalog, {}).setdefault(table.db, {})[table.name] = columns
+    for column, root in lineage(None, tree, schema=schema, dialect="duckdb", trim_selects=False, copy=False).items():
+        for node in root.walk():
+            if isinstance(node.expression, exp.Table):
+                yield node.expression.name, node.name.rpartition(".")[2].strip('"'), column
+
+
+def openlineage_parser(sql: str, _model: str, _schemas: Schemas) -> Edges:
+    for found in openlineage_sql.parse([sql]).column_lineage:
+        for source in found.lineage:
             if source.origin:
-                yield source.origin.name, source.name, lineage.descendant.name
+                yield source.origin.name, source.name, found.descendant.name
+
+
+ENGINES = {"ours": ours, "sqlglot.lineage": sqlglot_lineage, "openlineage-sql": openlineage_parser}
 
 
 def measure(models: int, engine: Callable[[str, str, Schemas], Edges]) -> str:
@@ -65,7 +85,7 @@ def main() -> None:
     parser.add_argument("--models", type=int, nargs="+", default=[200, 2000])
     print("| Models | | CPU ms per model | True edges found | False edges |\n|---|---|---|---|---|")
     for models in parser.parse_args().models:
-        for name, engine in (("ours", ours), ("openlineage-sql", peer)):
+        for name, engine in ENGINES.items():
             print(f"| {models} | {name} | {measure(models, engine)} |", flush=True)
 
 

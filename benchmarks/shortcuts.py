@@ -1,16 +1,17 @@
 """Measures what each of the driver's shortcuts saves, by running dbt under a copy of the driver that lacks it.
 
-    python -m benchmarks.shortcuts [--models 200] [--rounds 3]
+    python -m benchmarks.shortcuts [--models 30]
 
-The figures are the CPU seconds of dbt's process, with a warm parse: the least of the rounds, which take turns.
+The savings are smaller than the drift of a clock, so this counts the instructions of dbt's process, with valgrind.
 """
 
 import argparse
 import os
-import resource
+import re
 import shutil
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -19,6 +20,9 @@ from airflow_dql_lineage.dbt.invocation import Invocation
 from airflow_dql_lineage.dbt.runner import DbtRunner
 from benchmarks.build import QUIET, write_project
 
+COUNTING_PYTHON = """#!/bin/sh
+exec valgrind --tool=cachegrind --cache-sim=no --cachegrind-out-file=/dev/null '{python}' "$@"
+"""
 LEFT_OUT = {
     "nothing": (),
     "A calmer garbage collector": ("pause_collector", "collect_rarely"),
@@ -36,37 +40,35 @@ def driver_without(functions: tuple[str, ...], folder: Path) -> Path:
     return folder / process.DRIVER.name
 
 
-def cpu_seconds(invocation: Invocation, driver: Path) -> float:
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    with mock.patch.object(process, "DRIVER", driver):
-        DbtRunner(invocation, lambda _: None).run()
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+def run(invocation: Invocation, driver: Path) -> str:
+    lines: list[str] = []
+    with mock.patch.object(process, "DRIVER", driver), mock.patch.object(process, "EXIT_SECONDS", 300):
+        DbtRunner(invocation, lines.append).run()
+    return "\n".join(lines)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--models", type=int, default=200)
-    parser.add_argument("--rounds", type=int, default=3)
-    options = parser.parse_args()
+    parser.add_argument("--models", type=int, default=30)
+    models = parser.parse_args().models
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        project, env = write_project(folder, options.models), QUIET | {"CASE_DB": f"{folder}/warehouse.duckdb"}
-        one_model = min(project.glob("models/**/*.sql")).stem
-        whole, one = (
-            Invocation(command, project, Path(sys.executable), folder / "cache", env=env)
-            for command in (["build"], ["run", "--select", one_model])
-        )
-        drivers = {name: driver_without(LEFT_OUT[name], folder / name) for name in LEFT_OUT}
-        cpu_seconds(whole, process.DRIVER)
-        rounds = [
-            {name: [cpu_seconds(invocation, driver) for invocation in (one, whole)] for name, driver in drivers.items()}
-            for _ in range(options.rounds)
-        ]
-    print(f"| Left out | One model | All {options.models} |\n|---|---|---|")
-    for name in LEFT_OUT:
-        print(f"| {name} |", *(f"{min(measured[name][task] for measured in rounds):.2f} |" for task in (0, 1)))
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        env = QUIET | {"CASE_DB": f"{folder}/warehouse.duckdb", "PYTHONHASHSEED": "0"}
+        project, python = write_project(folder, models), folder / "python"
+        # The same path first runs without valgrind, and so warms the parse that is kept for it.
+        python.write_text(f"#!/bin/sh\nexec '{sys.executable}' \"$@\"\n")
+        python.chmod(0o755)
+        whole = Invocation(["build"], project, python, folder / "cache", env=env)
+        one = replace(whole, command=["run", "--select", min(project.glob("models/**/*.sql")).stem])
+        run(whole, process.DRIVER)
+        python.write_text(COUNTING_PYTHON.format(python=sys.executable))
+        print(f"| Left out | One model, billions of instructions | All {models} |\n|---|---|---|")
+        for name, functions in LEFT_OUT.items():
+            driver = driver_without(functions, folder / name)
+            counts = [re.findall(r"I +refs: +([\d,]+)", run(invocation, driver)) for invocation in (one, whole)]
+            billions = [max(int(count.replace(",", "")) for count in found) / 1e9 for found in counts]
+            print(f"| {name} | {billions[0]:.2f} | {billions[1]:.2f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -3,17 +3,20 @@
     python -m benchmarks.task_group --work DIR --peer-python /path/to/cosmos-venv/bin/python
 
 The peer's environment needs Cosmos, and the same Airflow, OpenLineage provider and dbt-duckdb as this one. Both sides
-have default settings and warm caches. Every measurement is a fresh process (task_probe.py), the sides take turns, and
-the table gives medians. CPU time includes child processes.
+have default settings, and warm caches after one cold run. Every measurement is a fresh process (task_probe.py), the
+sides take turns, and the table gives medians. CPU time includes child processes.
 """
 
 import argparse
 import json
 import os
+import shutil
+import sqlite3
 import statistics
 import subprocess
 import sys
 from collections import defaultdict
+from contextlib import closing
 from importlib.metadata import version
 from pathlib import Path
 
@@ -23,10 +26,12 @@ from benchmarks.make_project import generate
 
 OURS, PEER = "airflow_dql_lineage", "cosmos"
 MODES = ("local", "virtualenv")
+COLD = "cold"
 # A row's title, the modes whose runs count for it, and the probe's marks between which it lies.
 ROWS = (
-    ("Parsing the DAG file, imports left out", MODES, "imported", "parsed"),
-    ("Parsing the DAG file, with the package's import", MODES, "start", "parsed"),
+    ("Cold parse of the DAG file, which asks dbt", (COLD,), "start", "parsed"),
+    ("Warm parse, imports left out", MODES, "imported", "parsed"),
+    ("Warm parse, with the package's import", MODES, "start", "parsed"),
     ("One model's task: import, DAG parse, dbt and lineage", ("local",), "start", "ran"),
     ("The same in virtualenv mode", ("virtualenv",), "start", "ran"),
 )
@@ -72,6 +77,14 @@ class Bench:
             self._run(package, "-m", "airflow", "db", "migrate")
         self._run(package, Path(__file__).with_name("task_probe.py"), package, dag_file, f"dbt.{self.model}.run")
         return json.loads((self.folder / "result.json").read_text())
+
+    def empty_caches(self, package):
+        """Cosmos keeps its graph in an Airflow Variable, and its parse in the temporary folder."""
+        for folder in ("dql_lineage", "tmp"):
+            shutil.rmtree(self.work / package / folder, ignore_errors=True)
+        if (database := self.work / package / "airflow.db").exists():
+            with closing(sqlite3.connect(database)) as connection, connection:
+                connection.execute("delete from variable")
 
     def _build(self, files):
         for name, text in files.items():
@@ -126,8 +139,10 @@ def measured_model(truth):
 def measure(bench, rounds):
     runs = defaultdict(list)
     sides = [(package, mode) for mode in MODES for package in bench.pythons]
-    for side in sides:
-        bench.probe(*side)  # Warms the caches.
+    for package in bench.pythons:
+        bench.empty_caches(package)
+        runs[package, COLD].append(bench.probe(package, "local"))
+        bench.probe(package, "virtualenv")  # Warms its caches.
     for index in range(rounds):
         for side in sides[::-1] if index % 2 else sides:
             runs[side].append(bench.probe(*side))

@@ -43,6 +43,7 @@ def context_for(task):
         task_id=task.task_id,
         run_id="manual",
         try_number=1,
+        start_date=now,
         map_index=-1,
         dag_run=dag_run,
         get_template_context=lambda: context,
