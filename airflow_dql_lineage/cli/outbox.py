@@ -53,10 +53,10 @@ def status(url: str | None, folder: str | None) -> None:
 
 def _transport(url: str | None, folder: str | None) -> "OutboxTransport":
     from airflow_dql_lineage.delivery import OutboxConfig, OutboxError, OutboxTransport
-    from airflow_dql_lineage.steps.emitter_client import settings_with_api_key
+    from airflow_dql_lineage.steps.emitter_client import settings_from_environment
 
     if url:
-        transport = OutboxTransport(OutboxConfig(settings_with_api_key(url, "--url")))
+        transport = OutboxTransport(OutboxConfig(settings_from_environment(url, "--url")))
     else:
         from airflow_dql_lineage.airflow.outbox import configured_outbox
 
@@ -69,7 +69,6 @@ def _transport(url: str | None, folder: str | None) -> "OutboxTransport":
 
 
 def _replay_command(url: str | None, folder: str | None) -> str:
-
     options = [*(["--url", url] if url else []), *(["--outbox", without_credentials(folder)] if folder else [])]
     return shlex.join(["dql-lineage", "outbox", "replay", *options])
 
@@ -120,9 +119,11 @@ def replay(
         f"{tally.backlog_delivered} delivered, {tally.backlog_waiting} waiting, {tally.backlog_set_aside} set aside"
     )
     configured = backlog.configured_names(transport)
-    for queue in backlog.status(transport.config.outbox, transport.config.max_bytes):
+    queues = backlog.status(transport.config.outbox, transport.config.max_bytes)
+    for queue in queues:
         if queue.destination not in configured or queue.set_aside:
             click.echo("\n".join(["", *_lines(queue, queue.destination in configured, _replay_command(url, folder))]))
     if tally.backlog_waiting or tally.backlog_set_aside:
         click.echo(f"Last failure: {one_line(tally.reason) or 'no answer in time'}", err=True)
+    if tally.backlog_waiting or tally.backlog_set_aside or any(queue.waiting for queue in queues):
         raise click.exceptions.Exit(1)

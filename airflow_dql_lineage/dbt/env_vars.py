@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 # Quotes may be doubled or escaped, since the call can stand inside a YAML or Jinja string.
 _CALL = re.compile(
-    r"""\benv_var\s*\(\s*(?:[\\'"]+(?P<name>[\w.-]+)[\\'"]+\s*"""
-    r"""(?:(?P<closed>\))(?P<as_bool>\s*\|\s*as_bool)?|,\s*(?:['"](?P<default>.*?)['"])?))?"""
+    r"""\benv_var\s*\(\s*"""
+    r"""(?P<default_first>default\s*=\s*(?:['"](?P<early_default>.*?)['"]|[^,()]*)\s*,\s*)?"""
+    r"""(?:(?:var\s*=\s*)?[\\'"]+(?P<name>[\w.-]+)[\\'"]+\s*"""
+    r"""(?:(?P<closed>\))(?P<as_bool>\s*\|\s*as_bool)?|,\s*(?:default\s*=\s*)?(?:['"](?P<default>.*?)['"])?))?"""
 )
 
 
@@ -21,7 +23,12 @@ class EnvVarCall(NamedTuple):
 
 def env_var_calls(text: str) -> list[EnvVarCall]:
     return [
-        EnvVarCall(call["name"], bool(call["closed"]), call["default"], bool(call["as_bool"]))
+        EnvVarCall(
+            call["name"],
+            bool(call["closed"]) and not call["default_first"],
+            call["early_default"] if call["default_first"] else call["default"],
+            bool(call["as_bool"]),
+        )
         for call in _CALL.finditer(text)
     ]
 

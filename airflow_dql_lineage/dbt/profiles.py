@@ -56,10 +56,48 @@ def yaml_values(text: str) -> list[tuple[str, yaml.ScalarNode]]:
     return found
 
 
-class LogFilter:
-    """Takes the credentials of profiles.yml and of dbt's environment out of dbt's output."""
+def as_mapping(variables: object) -> Mapping[object, object]:
+    """dbt's vars as a mapping, also if they are YAML text. What dbt would refuse comes to an empty one."""
+    with suppress(yaml.YAMLError, ValueError):
+        variables = yaml.safe_load(variables) if isinstance(variables, str) else variables
+    return variables if isinstance(variables, Mapping) else {}
 
-    def __init__(self, profiles_text: str, env: Mapping[str, str], set_for_dbt: Iterable[str] = ()) -> None:
+
+def credentials_in_vars(variables: object) -> set[str]:
+    """The lines of all that stands under a key named like a credential, at any depth, and the passwords in URLs."""
+    found: list[str] = []
+    pending: list[tuple[object, bool]] = [(as_mapping(variables), False)]
+    seen = set()  # YAML's aliases can make a loop.
+    for value, is_secret in pending:
+        if (id(value), is_secret) in seen:
+            continue
+        seen.add((id(value), is_secret))
+        if isinstance(value, Mapping):
+            pending += [(item, is_secret or _holds_credential(str(key), item)) for key, item in value.items()]
+        elif isinstance(value, list | tuple):
+            pending += [(item, is_secret) for item in value]
+        elif type(value) is int or isinstance(value, str):
+            found += [str(value)] if is_secret else _inside_addresses([str(value)])
+    return _long_lines(found)
+
+
+def _holds_credential(key: str, value: object) -> bool:
+    is_count = isinstance(value, int) and "token" in key.lower()  # As in max_tokens.
+    return (is_sensitive(key) or "authorization" in key.lower()) and not is_count
+
+
+def _long_lines(secrets: Iterable[str]) -> set[str]:
+    """The secrets' lines that are long enough to mask. They go singly, since the log comes line by line."""
+    lines = {line.strip() for secret in secrets for line in secret.splitlines()}
+    return {line for line in lines if len(line) >= SHORTEST_SECRET}
+
+
+class LogFilter:
+    """Takes the credentials of profiles.yml, of dbt's environment and of its vars out of dbt's output."""
+
+    def __init__(
+        self, profiles_text: str, env: Mapping[str, str], set_for_dbt: Iterable[str] = (), dbt_vars: object = None
+    ) -> None:
         self.profiles_text, self.env = profiles_text, env
         self._profile_lines = {line.strip() for line in profiles_text.splitlines()}
         for_dbt = {*set_for_dbt, *env_vars_read(profiles_text)}
@@ -73,9 +111,7 @@ class LogFilter:
             *(env.get(name, "") for name in self.variables),
             *_inside_addresses([profiles_text, *(env.get(name, "") for name in for_dbt)]),
         ]
-        # The log comes line by line.
-        lines = {line.strip() for secret in found for line in secret.splitlines()}
-        self.secrets = sorted((line for line in lines if len(line) >= SHORTEST_SECRET), key=len, reverse=True)
+        self.secrets = sorted(_long_lines(found) | credentials_in_vars(dbt_vars), key=len, reverse=True)
 
     def clean(self, line: str) -> str | None:
         """The line as it may be logged, or None if it is a quotation from profiles.yml."""
@@ -115,7 +151,7 @@ def _parsed_credentials(text: str) -> Iterator[str]:
 
 
 def _credentials_of_broken_file(text: str) -> Iterator[str]:
-    """dbt quotes a file that does not parse. Each credential's entry is parsed alone, and also taken as it stands."""
+    """The credentials in a file that does not parse, which dbt quotes. Each entry is parsed alone and taken raw."""
     # Any anchor may be what a credential refers to.
     start = rf"(?:(?:{SENSITIVE})\w*['\"]?[ \t]*:|(?<=\s)&[\w-]+(?=\s))"
     for indent, rest, deeper in re.findall(rf"^(?=([ \t]*).*?{start}(.*)((?:\n\1[ \t]+.*)*))", text, re.I | re.M):

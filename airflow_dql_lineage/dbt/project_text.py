@@ -8,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from airflow_dql_lineage.dbt.env_vars import env_vars_read
+from airflow_dql_lineage.dbt.env_vars import env_var_calls, env_vars_read
 from airflow_dql_lineage.dbt.packages import project_setting
 from airflow_dql_lineage.dbt.profiles import yaml_values
 
@@ -25,6 +25,7 @@ SUFFIXES = (".sql", ".py", ".yml", ".yaml", ".md", ".csv")
 _JINJA = r"\{\{.*?\}\}|\{%.*?%\}"
 # Jinja, a comment or a SQL string. Comments are in no group.
 _CODE = re.compile(rf"({_JINJA})|\{{#.*?#\}}|--[^\n]*|/\*.*?\*/|('(?:{_JINJA}|[^'])*+')", re.DOTALL)
+_QUOTED_NAME = re.compile(r"""['"]([\w.-]+)(?=['"])""")
 _PATH = re.compile(r"/|\.\w+'$")
 
 
@@ -35,21 +36,30 @@ class ProjectText:
     read: set[str] = field(default_factory=set)
     # Those of them that it reads elsewhere than in a description, a comment, or a SQL string that is no path.
     read_for_names: set[str] = field(default_factory=set)
+    # The names that stand in quotes in such places, as in var('region').
+    quoted_for_names: set[str] = field(default_factory=set)
 
 
 def read_project_text(project_dir: Path, packages_dir: Path | None) -> ProjectText:
     brought_along = project_dir / project_setting(project_dir, "packages-install-path", "dbt_packages")
     installed = packages_dir / "dbt_packages" if packages_dir else brought_along
     packages = installed.glob("*/dbt_project.yml")
-    found = ProjectText()
+    found, works_names_out = ProjectText(), False
     for settings in (project_dir / "dbt_project.yml", *packages):
         for file in (settings, *_source_files(settings)):
             with suppress(OSError), file.open(encoding="utf-8", errors="replace") as lines:
                 text = lines.readline() if file.suffix == ".csv" else lines.read()
                 found.texts += [file.name, text]
-                if "env_var" in text:
+                if "{{" in text or "{%" in text:
+                    naming = "\n".join(_naming_parts(text, file.suffix))
                     found.read.update(env_vars_read(text))
-                    found.read_for_names.update(env_vars_read("\n".join(_naming_parts(text, file.suffix))))
+                    found.read_for_names.update(env_vars_read(naming))
+                    found.quoted_for_names.update(_QUOTED_NAME.findall(naming))
+                    works_names_out |= any(not call.name for call in env_var_calls(text))
+    if works_names_out:
+        # A macro that calls env_var(name) can be given any name that the project quotes.
+        found.read.update(name for text in found.texts for name in _QUOTED_NAME.findall(text))
+        found.read_for_names |= found.quoted_for_names
     return found
 
 

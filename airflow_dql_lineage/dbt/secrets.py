@@ -1,8 +1,8 @@
 """The secrets that a dbt project can see, and whether a name has one in it or only looks so.
 
 A password may be a word such as `analytics`, which then is in names too. Such a name is masked only if the project can
-have built it from the secret, and nobody has written it out. The answer rests on the project's files and not on one
-run, so that the task which writes a table and the task which reads it agree.
+have built it from the secret. No name is masked that somebody has written out. The answer rests on the project's files
+and not on one run, so that the task which writes a table and the task which reads it agree.
 """
 
 import re
@@ -12,14 +12,22 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Self
-from urllib.parse import quote
 
 import yaml
 
 from airflow_dql_lineage.dbt.env_vars import env_vars_read
-from airflow_dql_lineage.dbt.profiles import MASK, SHORTEST_SECRET, LogFilter, is_sensitive, yaml_values
+from airflow_dql_lineage.dbt.profiles import (
+    MASK,
+    SHORTEST_SECRET,
+    LogFilter,
+    as_mapping,
+    credentials_in_vars,
+    is_sensitive,
+    yaml_values,
+)
 from airflow_dql_lineage.dbt.project_text import ProjectText, read_project_text
 from airflow_dql_lineage.dbt.runner import DbtRunner
+from airflow_dql_lineage.dbt.spellings import cut_short, hidden_parts, is_plain_word, spellings_of
 from airflow_dql_lineage.urls import without_credentials
 
 # The profile's keys that end up in namespaces and names.
@@ -32,7 +40,7 @@ NO_SECRETS = ("PWD", "OLDPWD")
 
 @dataclass
 class ProjectSecrets:
-    """The files are read only once a secret turns up, which in most runs none does."""
+    """Masks a project's secrets. Its files are read only once a secret turns up, which in most runs none does."""
 
     log_filter: LogFilter
     project_dir: Path | None = None
@@ -48,17 +56,32 @@ class ProjectSecrets:
 
     def in_text(self, text: str) -> str:
         """The text without any secret."""
-        for spelling, secret in self._spellings:
-            if spelling in text and self._is_secret(secret):
-                text = text.replace(spelling, MASK)
+        for spelling, _ in self._found_in(text):
+            text = text.replace(spelling, MASK)
         return self.also_mask(text)
 
     def in_name(self, name: str) -> str:
         """The name without the secrets that the project has put there."""
-        for spelling, secret in self._spellings:
-            if spelling in name and self._is_secret(secret) and self._can_be_in_names(secret):
+        for spelling, secret in self._found_in(name):
+            if self._can_be_in_names(secret):
                 name = self._unless_written_out(spelling, name)
         return name
+
+    def is_quoted_identifier(self, name: str) -> bool:
+        """Whether the project's files have this very name in quotes, as in `as "total (EUR)"`."""
+        forms = ('"{}"'.format(name.replace('"', '""')), f"`{name}`", f"[{name}]")
+        return any(form.lower() in self._lower_case_project for form in forms)
+
+    def _found_in(self, text: str) -> list[tuple[str, str]]:
+        """Each secret in the text, whole or cut short, as (spelling, secret). The longest come first."""
+        found = [
+            (part, secret)
+            for spelling, secret in self._spellings
+            if spelling[:SHORTEST_SECRET] in text
+            for part in (spelling, *cut_short(spelling, text))
+            if part in text and self._is_secret(secret)
+        ]
+        return sorted(found, key=lambda pair: -len(pair[0]))
 
     def _unless_written_out(self, spelling: str, name: str) -> str:
         def masked(word: re.Match[str]) -> str:
@@ -69,9 +92,10 @@ class ProjectSecrets:
 
     @cached_property
     def _known(self) -> set[str]:
-        """Airflow's masker does not list its secrets, so it is shown all that dbt is given."""
+        """The values that are surely secrets. Airflow's masker lists none, so it is shown all that dbt is given."""
         given = [*self.log_filter.env.values(), str(self.variables)]
-        return {*self.log_filter.secrets, *(part for text in given for part in _hidden(text, self.also_mask(text)))}
+        hidden = (part for text in given for part in hidden_parts(text, self.also_mask(text)))
+        return {*self.log_filter.secrets, *credentials_in_vars(self.variables), *hidden}
 
     @cached_property
     def _suspects(self) -> dict[str, str]:
@@ -83,21 +107,22 @@ class ProjectSecrets:
     def _spellings(self) -> list[tuple[str, str]]:
         """Each form that a secret can take, with that secret, the longest first."""
         secrets = {*self._known, *self._suspects.values()}
-        pairs = {(form, secret) for secret in secrets for form in _forms(secret) if len(form) >= SHORTEST_SECRET}
+        pairs = {(form, secret) for secret in secrets for form in spellings_of(secret) if len(form) >= SHORTEST_SECRET}
         return sorted(pairs, key=lambda pair: (-len(pair[0]), pair))
 
     def _is_secret(self, secret: str) -> bool:
         return secret in self._known or any(self._suspects.get(name) == secret for name in self._project.read)
 
     def _can_be_in_names(self, secret: str) -> bool:
+        """Whether a name may have been built from the secret. Only a plain word can be in one by chance."""
+        if not is_plain_word(secret):
+            return True
         env, project = self.log_filter.env, self._project
         naming = project.read_for_names.union(env_vars_read("\n".join(self._profile_names)))
         if any(secret in env.get(name, "") for name in naming if self._is_credential(name)):
             return True
-        # A variable of any name may hold a word by chance, but not a token.
-        given = [str(self.variables), *(env.get(name, "") for name in project.read)]
-        is_word = secret.isalpha() and (secret[1:].islower() or secret.isupper())
-        return not is_word and any(secret in value for value in given)
+        naming_vars = {key: one for key, one in as_mapping(self.variables).items() if key in project.quoted_for_names}
+        return secret in credentials_in_vars(naming_vars)
 
     def _is_credential(self, variable: str) -> bool:
         return variable in self.log_filter.variables or variable in self._suspects
@@ -110,8 +135,12 @@ class ProjectSecrets:
         return ProjectText(read=set(self._suspects))
 
     @cached_property
+    def _lower_case_project(self) -> str:
+        return "\n".join(self._project.texts).lower()
+
+    @cached_property
     def _profile_names(self) -> list[str]:
-        """Without a URL's user and query, which no name keeps."""
+        """The profile's values that go into names, without a URL's user and query, which no name keeps."""
         with suppress(yaml.YAMLError):
             values = yaml_values(self.log_filter.profiles_text)
             return [without_credentials(node.value) for key, node in values if re.fullmatch(NAMING_KEYS, key)]
@@ -119,28 +148,16 @@ class ProjectSecrets:
 
     @cached_property
     def _written_out(self) -> str:
-        """Those lines of the project, its folder's path and the profile's names that hold a secret, in lower case."""
+        """The lines of the project, its path and the profile's names that may hold a secret, in lower case."""
         read = env_vars_read("\n".join(self._profile_names))
         values = [
             without_credentials(self.log_filter.env.get(name, "")) for name in read if not self._is_credential(name)
         ]
         texts = [*self._project.texts, str(self.project_dir), *self._profile_names, *values]
-        return "\n".join(_lines_with({form.lower() for form, _ in self._spellings}, texts))
+        return "\n".join(_lines_with({form[:SHORTEST_SECRET].lower() for form, _ in self._spellings}, texts))
 
 
 def _lines_with(words: set[str], texts: Iterable[str]) -> Iterator[str]:
     for text in map(str.lower, texts):
         if present := [word for word in words if word in text]:
             yield from (line for line in text.splitlines() if any(word in line for word in present))
-
-
-def _hidden(text: str, masked: str) -> tuple[str, ...]:
-    """What a masker has taken out of a text."""
-    found = masked != text and re.fullmatch("(.+?)".join(map(re.escape, masked.split(MASK))), text, re.DOTALL)
-    return found.groups() if found else ()
-
-
-def _forms(secret: str) -> set[str]:
-    """As given, in a SQL string, in a URL and in a generic test's name. Warehouses change the letter case of each."""
-    forms = (secret, secret.replace("'", "''"), quote(secret.encode(errors="replace"), safe=""))
-    return {case(form) for form in (*forms, re.sub(r"(?a)\W+", "_", secret)) for case in (str, str.lower, str.upper)}

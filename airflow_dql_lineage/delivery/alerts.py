@@ -18,7 +18,7 @@ class Alerts:
         self._logged: set[str] = set()
 
     def report(self, error: DqlLineageError, level: int = logging.ERROR) -> None:
-        """The log gets each message once, and the callback every time."""
+        """Report a fault: to the log once for each message, and to the callback every time."""
         if str(error) not in self._logged:
             self._logged.add(str(error))
             log.log(level, "%s", error)

@@ -38,4 +38,4 @@ class DataplexSender:
             raise DeliveryError(reason, Blame.RECEIVER if status in _ABOUT_THE_RECEIVER else Blame.UNKNOWN) from None
 
     def close(self) -> None:
-        """The transport's owner closes it."""
+        """Do nothing, since the transport's owner closes it."""

@@ -34,7 +34,7 @@ class FileSender:
             raise DeliveryError(describe(error), Blame.RECEIVER) from None
 
     def close(self) -> None:
-        """No file stays open."""
+        """Do nothing, since no file stays open."""
 
 
 def _append(path: Path, line: bytes) -> None:

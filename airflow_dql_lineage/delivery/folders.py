@@ -29,15 +29,15 @@ class ClaimedError(Exception):
 
 
 class Folder(Protocol):
-    """A name may be a relative path. A missing file raises FileNotFoundError, except in `remove`."""
+    """A place for files, named by relative paths. A missing file raises FileNotFoundError, except in `remove`."""
 
     def names(self, *, quickly: bool = False) -> list[str]:
-        """With `quickly`, an object store gets only a moment to answer."""
+        """List the folder. With `quickly`, an object store gets only a moment to answer."""
 
     def read(self, name: str) -> bytes: ...
 
     def write(self, name: str, data: bytes) -> None:
-        """Readers see the whole file or none of it."""
+        """Write a file so that readers see all of it or none."""
 
     def sync(self, names: Iterable[str]) -> None:
         """Make these files outlast a power cut."""
@@ -118,7 +118,7 @@ class LocalFolder:
 
 
 class RemoteFolder:
-    """Needs a store on which a write is whole and shows in the next listing, as on S3, GCS and Azure."""
+    """A folder on an object store. A write must be whole and show in the next listing, as on S3, GCS and Azure."""
 
     def __init__(self, url: str) -> None:
         self._url = url
@@ -135,7 +135,7 @@ class RemoteFolder:
         self._call(lambda fs, path: fs.pipe_file(path, data), name)
 
     def sync(self, names: Iterable[str]) -> None:
-        """An object is durable once it is written."""
+        """Do nothing, since an object is durable once it is written."""
 
     def move(self, name: str, new_name: str) -> None:
         self.write(new_name, self.read(name))

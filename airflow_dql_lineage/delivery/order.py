@@ -29,7 +29,7 @@ class _Use(NamedTuple):
 
 
 class Plan:
-    """Of `entries`, it holds `own`, `backlog` and whatever must go before them.
+    """The order of sending. Of `entries`, it holds `own`, `backlog` and whatever must go before them.
 
     Our own events, and those that they follow, are urgent and go first.
     """
@@ -106,12 +106,15 @@ def _uses(entries: list[Entry]) -> Iterator[_Use]:
 
 @lru_cache(maxsize=2**14)  # A backlog is mostly the same builds again.
 def _shared_and_held(reads: frozenset[str], holds: frozenset[str]) -> tuple[frozenset[str], frozenset[str]]:
-    """Whatever names a dataset shares ANY_DATASET, and so keeps its place beside an event that holds it."""
+    """The keys that an event shares and those that it holds alone.
+
+    Whatever names a dataset shares ANY_DATASET, and so keeps its place beside an event that holds it.
+    """
     return ((reads | {ANY_DATASET}) - holds if reads or holds else frozenset()), holds
 
 
 def _with_all_before(uses: list[_Use], wanted: Collection[Entry]) -> list[_Use]:
-    """One light pass, so that the rest of a large backlog costs little."""
+    """Add all that must go before these events, in one light pass, so that the rest of a large backlog costs little."""
     jobs: set[str] = set()
     runs: set[str] = set()
     parents: set[str] = set()

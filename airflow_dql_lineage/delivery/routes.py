@@ -64,7 +64,7 @@ class Route:
     transformers: tuple[Any, ...]
 
     def transform(self, event: Any) -> Any:
-        """Runs before storing, because a transformer may be there to take something out."""
+        """Apply the transformers. This comes before storing, because one may be there to take something out."""
         for transformer in self.transformers:
             if event is not None:
                 event = transformer.transform(copy.deepcopy(event))
@@ -153,7 +153,7 @@ class _OneAtATime:
 
 
 class _AnyTransport:
-    """Takes a normal return for delivery."""
+    """Sends through any transport's `emit`, and takes a normal return for delivery."""
 
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
@@ -169,7 +169,7 @@ class _AnyTransport:
             check(answer)
 
     def close(self) -> None:
-        """The transport's owner closes it."""
+        """Do nothing, since the transport's owner closes it."""
 
 
 class _EveryRoute:

@@ -22,6 +22,12 @@ from airflow_dql_lineage.delivery.workload import Workload
 MAX_UNSTORED_BYTES = 128 * 2**20
 SURVEY_EVERY = 0.1
 SURVEY_SHARE = 0.1  # Of the time, so that listing a long queue does not starve the task.
+_THREAD_NAME = "dql-lineage-outbox"
+
+
+def running_threads() -> int:
+    """How many threads the senders of this process have."""
+    return sum(thread.name == _THREAD_NAME for thread in threading.enumerate())
 
 
 class Sender:
@@ -40,7 +46,7 @@ class Sender:
 
     def start(self) -> None:
         for work in [self._survey_until_stopped] + [self._send_until_stopped] * self._destination.connections:
-            self._threads.append(threading.Thread(target=work, name="dql-lineage-outbox", daemon=True))
+            self._threads.append(threading.Thread(target=work, name=_THREAD_NAME, daemon=True))
             self._threads[-1].start()
 
     def add(self, entry: Entry, body: bytes) -> None:
@@ -58,7 +64,7 @@ class Sender:
         self._alerts.report(OutboxError(f"A lineage event for {self._queue.name} is lost: {reason}"))
 
     def hurry(self) -> None:
-        """Somebody has begun to wait: skip the rests that we chose ourselves."""
+        """Skip the rests that we chose ourselves, since somebody has begun to wait."""
         with self._lock:
             self._end_rests()
         self._survey_now.set()

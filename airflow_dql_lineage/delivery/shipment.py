@@ -1,7 +1,6 @@
 """One stretch of sending, to all destinations, and the rules of how long its caller waits."""
 
 import math
-import signal
 import time
 from collections.abc import Callable
 from dataclasses import astuple, dataclass, field
@@ -12,6 +11,7 @@ from airflow_dql_lineage.delivery.routes import Route
 from airflow_dql_lineage.delivery.sender import Sender
 from airflow_dql_lineage.delivery.serialise import serialise
 from airflow_dql_lineage.delivery.tally import Tally
+from airflow_dql_lineage.delivery.task_time import time_to_alarm
 
 LONGEST_BEHIND_BACKLOG = 30.0
 BACKLOG_GRACE = 1.0
@@ -29,7 +29,7 @@ class Patience:
 
     @classmethod
     def within(cls, seconds: float) -> Self:
-        """Keeps a tenth back for starting and stopping."""
+        """The patience for a wait of `seconds` in all. A tenth is kept back for starting and stopping."""
         return cls(seconds * 0.9)
 
 
@@ -89,11 +89,13 @@ class Shipment:
         self._wait(lambda sender: sender.work.has_work, patience, math.inf, holds_add_up=False)
         self._stop(patience, math.inf)
 
-    def close(self) -> Tally:
+    def close(self, limit: float = math.inf) -> Tally:
+        """Stop sending and count what became of the events. The threads get a moment to end, `limit` at most."""
         for sender in self._senders:
             sender.stop()
-        flush_until = time.monotonic() + _time_to_alarm() / 4
-        tallies = [sender.close(_THREAD_GRACE / len(self._senders), flush_until) for sender in self._senders]
+        flush_until = time.monotonic() + time_to_alarm() / 4
+        grace = min(_THREAD_GRACE, limit) / len(self._senders)
+        tallies = [sender.close(grace, flush_until) for sender in self._senders]
         *counts, reasons = zip(*map(astuple, tallies), strict=True)
         total = Tally(*map(sum, counts))  # type: ignore[arg-type]
         total.reason = "; ".join(
@@ -139,16 +141,11 @@ class Shipment:
         patience.left = max(0.0, patience.left - stalled)
 
     def _task_is_out_of_time(self) -> bool:
-        """Waiting leaves the task `TASK_END`, or half of what it had when the waiting began."""
+        """Whether waiting must end, to leave the task `TASK_END` or half of what it had when the waiting began."""
         if self._task_deadline is None:
-            left = _time_to_alarm()
+            left = time_to_alarm()
             self._task_deadline = time.monotonic() + max(left - TASK_END, left / 2)
         return time.monotonic() >= self._task_deadline
 
     def _progress(self) -> int:
         return sum(sender.work.progress for sender in self._senders)
-
-
-def _time_to_alarm() -> float:
-    """The seconds until the task that runs this code times out. Airflow sets this timer to `execution_timeout`."""
-    return signal.getitimer(signal.ITIMER_REAL)[0] or math.inf

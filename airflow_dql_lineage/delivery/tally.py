@@ -14,7 +14,7 @@ class Outcome(Enum):
 
 @dataclass
 class Tally:
-    """An event counts once for each destination."""
+    """Counts what became of events. An event counts once for each destination."""
 
     delivered: int = 0
     waiting: int = 0

@@ -18,15 +18,17 @@ from airflow_dql_lineage.delivery.entry import key
 from airflow_dql_lineage.delivery.errors import OutboxError
 from airflow_dql_lineage.delivery.queue import MAX_BYTES, Queue
 from airflow_dql_lineage.delivery.routes import routes_of
-from airflow_dql_lineage.delivery.sender import Sender
+from airflow_dql_lineage.delivery.sender import Sender, running_threads
 from airflow_dql_lineage.delivery.shipment import Patience, Shipment
 from airflow_dql_lineage.delivery.tally import Tally
+from airflow_dql_lineage.delivery.task_time import waiting_budget
 from airflow_dql_lineage.delivery.workload import Workload
 
 log = logging.getLogger(__name__)
 
 BACKLOG_SHARE = 10_000  # Planning more of other tasks' events would slow this one.
 LONGEST_EMIT = 6.0  # Airflow's listener kills a hook after 10 s.
+MOST_THREADS = 64  # Code that makes an emitter for each step, and closes none, must not run out of threads.
 
 
 @attrs.define
@@ -83,15 +85,19 @@ class OutboxTransport(Transport):
 
         While the receiver takes nothing, one call waits for half of the timeout at most, since a run's START and end
         often come from two processes. Once a process has spent the whole timeout, calls only store, and a background
-        thread sends until it has caught up.
+        thread sends until it has caught up. They also only store once the task's `waiting_budget` is spent.
         """
         if batch := self._batches.get((os.getpid(), threading.get_ident())):
             batch.add(event)
             return
-        if (background := self._backgrounds.get(os.getpid())) and background.caught_up:
+        may_wait = waiting_budget.left() > 0
+        if (background := self._backgrounds.get(os.getpid())) and background.caught_up and may_wait:
             self._close_background(0)
             background, self._patience = None, Patience.within(self.config.delivery_timeout)
-        if not background and self._patience.left <= 0:
+        if not background and not (may_wait and self._patience.left > 0):
+            if running_threads() >= MOST_THREADS:
+                self.send(event, Patience(0), 0)
+                return
             background = self._backgrounds[os.getpid()] = self.shipment()
             background.start()
         if background:
@@ -99,7 +105,8 @@ class OutboxTransport(Transport):
             return
         whole, patience = Patience.within(self.config.delivery_timeout), self._patience
         share = Patience(before := min(patience.left, whole.left / 2), patience.behind_backlog)
-        tally = self.send(event, share, LONGEST_EMIT)
+        with waiting_budget.spending() as limit:
+            tally = self.send(event, share, min(LONGEST_EMIT, limit))
         if not (tally.waiting or tally.lost):
             self._patience = whole
         elif share.behind_backlog > 0:
@@ -137,10 +144,11 @@ class OutboxTransport(Transport):
             del self._batches[here]
             if outer:
                 self._batches[here] = outer
-            try:
-                shipment.wait_for_own(Patience.within(self.config.delivery_timeout))
-            finally:
-                vars(tally).update(vars(shipment.close()))
+            with waiting_budget.spending() as limit:
+                try:
+                    shipment.wait_for_own(Patience.within(self.config.delivery_timeout), limit)
+                finally:
+                    vars(tally).update(vars(shipment.close(limit)))
 
     def shipment(self, *, backlog: int = BACKLOG_SHARE, run_id: str | None = None) -> Shipment:
         run = key(run_id) if run_id else None
@@ -157,7 +165,7 @@ class OutboxTransport(Transport):
         return Queue(self.config.outbox, name, self.config.max_bytes, former_name)
 
     def close(self, timeout: float = -1) -> bool:
-        """Even without a `timeout` it does not wait for a dead receiver: what is left is safe in the outbox."""
+        """Finish sending and close the connections. A dead receiver is not waited for: the outbox keeps the rest."""
         caught_up = self._close_background(math.inf if timeout < 0 else timeout)
         for route in self.routes:
             route.destination.close()
@@ -167,6 +175,7 @@ class OutboxTransport(Transport):
         if not (background := self._backgrounds.pop(os.getpid(), None)):
             return True
         # The timeout is spent, so only a receiver that is plainly back is waited for.
-        background.wait_for_own(Patience(self.config.delivery_timeout / 10), limit)
-        tally = background.close()
+        with waiting_budget.spending() as left:
+            background.wait_for_own(Patience(self.config.delivery_timeout / 10), min(limit, left))
+            tally = background.close(left)
         return not (tally.waiting or tally.lost)

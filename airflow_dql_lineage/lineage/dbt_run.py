@@ -38,6 +38,7 @@ class DbtRunLineage:
         self.problems: list[tuple[str, str]] = []
         self._tests = TestGroups(self.manifest, selected)
         self._results: dict[str, NodeResult] = {}
+        self._selected_from: dict[str, bool] = {}
         self._columns = self._columns_traced = 0
 
     def read(self, results: Sequence[NodeResult]) -> Iterator[NodeRun]:
@@ -52,7 +53,7 @@ class DbtRunLineage:
     def unfinished(self, unique_id: str) -> NodeRun | None:
         """What a node that has no result was going to read and write."""
         node = self.manifest.nodes[unique_id]
-        reader = Reader(node, self.manifest.parents(node), None, self.relations)
+        reader = Reader(node, self.manifest, None, self.relations)
         result = NodeResult(unique_id, self._results[unique_id].status if unique_id in self._results else "interrupted")
         return next(iter(list(self._describe([(result, reader)], []))), None)
 
@@ -103,7 +104,7 @@ class DbtRunLineage:
     def _reader(self, result: NodeResult) -> Reader:
         node = self.manifest.nodes[result.unique_id]
         code = result.compiled_code or node.get("compiled_code")
-        return Reader(node, self.manifest.parents(node), code, self.relations)
+        return Reader(node, self.manifest, code, self.relations)
 
     def _describe(self, builds: Sequence[tuple[NodeResult, Reader]], groups: Sequence[CheckGroup]) -> Iterator[NodeRun]:
         relations = self.relations
@@ -131,7 +132,21 @@ class DbtRunLineage:
         catalog = self.relations.catalog
         if not is_custom(node) or catalog.find(name := self.relations.name_of(node)):
             return False
-        return (bool(result and result.query_ran) and catalog.lacks(name)) or self.manifest.declares_no_relation(node)
+        if result and result.query_ran and catalog.lacks(name):
+            return True
+        return self.manifest.declares_no_relation(node) and not self._is_selected_from(node)
+
+    def _is_selected_from(self, node: Json) -> bool:
+        """Whether another node's compiled SQL reads this one as a table, unless the warehouse says that it is none."""
+        if self.relations.catalog.lacks(self.relations.name_of(node)):
+            return False
+        if node["unique_id"] not in self._selected_from:
+            self._selected_from[node["unique_id"]] = any(
+                Reader(child, self.manifest, child.get("compiled_code"), self.relations).is_in_query(node)
+                for child in self.manifest.children(node)
+                if child["resource_type"] in RELATION_TYPES
+            )
+        return self._selected_from[node["unique_id"]]
 
     def _seen_through(self, parents: list[Json], result: NodeResult | None) -> list[Json]:
         """In place of a parent that is no relation, those that it reads, as for an ephemeral model."""
@@ -186,7 +201,7 @@ class DbtRunLineage:
 
     @contextmanager
     def _guard(self, subject: str) -> Iterator[None]:
-        """A fault of ours costs one node its lineage, and no other."""
+        """Log a fault of ours and go on, so that it costs one node its lineage and no other."""
         try:
             yield
         except Exception as error:

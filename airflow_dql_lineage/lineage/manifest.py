@@ -12,6 +12,14 @@ TEST_TYPES = ("test", "unit_test")
 # dbt's and its adapters' materializations that always make a table or view.
 RELATION_MAKERS = ("table", "view", "incremental", "materialized_view", "dynamic_table", "streaming_table", "external")
 _RETURNS_NO_RELATION = re.compile(r"""['"]relations['"]\s*:\s*\[\s*\]""")
+_CREATES_RELATION = re.compile(
+    r"\bcreate\s+(?:(?:or|replace|alter|materialized|external|dynamic|transient|secure|unlogged|foreign|iceberg)\s+)*"
+    r"(?:table|view)\b(?!\s+function)|create_(?:or_replace_)?(?:table|view|materialized_view)\w*\s*\(",
+    re.IGNORECASE,
+)
+RUNS_QUERY = re.compile(r"\b(run_query|statement|adapter\.execute)\s*\(")
+_CALL_IN_JINJA = re.compile(r"(?<!adapter\.)\b\w+(?=\s*\()")
+_JINJA = re.compile(r"\{\{.*?\}\}|\{%.*?%\}", re.DOTALL)
 
 
 def config(node: Json) -> Json:
@@ -19,7 +27,7 @@ def config(node: Json) -> Json:
 
 
 def meta(node: Json) -> Json:
-    """dbt has moved `meta` under `config`, and manifests differ in which of the two they fill."""
+    """The node's `meta`, from all its places: dbt has moved it under `config`, and manifests fill either."""
     return {**(node.get("source_meta") or {}), **(node.get("meta") or {}), **(config(node).get("meta") or {})}
 
 
@@ -28,6 +36,11 @@ def tags(node: Json) -> list[str]:
     return list(
         dict.fromkeys([*(node.get("tags") or []), *([configured] if isinstance(configured, str) else configured)])
     )
+
+
+def hooks(node: Json) -> list[str]:
+    """The code of the node's pre-hooks and post-hooks."""
+    return [hook["sql"] for key in ("pre-hook", "post-hook") for hook in config(node).get(key) or ()]
 
 
 def is_relation(node: Json) -> bool:
@@ -40,7 +53,7 @@ def is_custom(node: Json) -> bool:
 
 
 def owner_names(owner: object) -> list[str]:
-    """Owners are written as a name, a list, or a mapping with a name or an e-mail address."""
+    """The names in an owner setting, which is a name, a list, or a mapping with a name or an e-mail address."""
     if isinstance(owner, dict):
         return owner_names(owner.get("name") or owner.get("email"))
     if isinstance(owner, list):
@@ -60,12 +73,34 @@ class Manifest:
         return [self.nodes[one] for one in unique_ids if one in self.nodes and is_relation(self.nodes[one])]
 
     def declares_no_relation(self, node: Json) -> bool:
-        """Whether the node's materialization tells dbt that it makes none. dbt-duckdb's for macros does not."""
+        """Whether the node's materialization lists no relation and creates none, or is dbt-duckdb's for functions."""
         kind = config(node).get("materialized")
         names = [f"materialization_{kind}_{adapter}" for adapter in (self.metadata.get("adapter_type"), "default")]
         code = next((self._materializations[name] for name in names if name in self._materializations), "")
         empty = len(_RETURNS_NO_RELATION.findall(code))
-        return kind == "table_function" or 0 < empty == len(re.findall(r"""['"]relations['"]""", code))
+        lists_none = 0 < empty == len(re.findall(r"""['"]relations['"]""", code))
+        return kind == "table_function" or (lists_none and not _CREATES_RELATION.search(code))
+
+    def macros_run_query(self, node: Json) -> bool:
+        """Whether a macro that the node calls, directly or through others, queries the warehouse.
+
+        The code is searched too, since dbt's parser lists no call that stands behind `{% if execute %}`.
+        """
+        jinja = " ".join(_JINJA.findall(" ".join([node.get("raw_code", ""), *hooks(node)])))
+        called = set(_CALL_IN_JINJA.findall(jinja)) - {"run_query", "statement"}
+        # After a run, dbt may also list its own macros that the materialization called.
+        queue = [one for one in _depends_on(node, "macros") if not one.startswith("macro.dbt.")]
+        queue += [unique_id for unique_id, macro in self._macros.items() if macro["name"] in called]
+        for unique_id in queue:
+            macro = self._macros.get(unique_id, {})
+            if RUNS_QUERY.search(macro.get("macro_sql", "")):
+                return True
+            queue += [one for one in _depends_on(macro, "macros") if one not in queue]
+        return False
+
+    def children(self, node: Json) -> list[Json]:
+        """The nodes that name this one as a parent."""
+        return [child for child in self.nodes.values() if node["unique_id"] in _depends_on(child)]
 
     def parents(self, node: Json) -> list[Json]:
         """The relations that a node declares. Ephemeral models, functions and metrics are seen through."""
@@ -117,5 +152,5 @@ class Manifest:
         return by_parent
 
 
-def _depends_on(node: Json) -> Iterable[str]:
-    return (node.get("depends_on") or {}).get("nodes") or ()
+def _depends_on(node: Json, kind: str = "nodes") -> Iterable[str]:
+    return (node.get("depends_on") or {}).get(kind) or ()

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from copy import copy
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import count
 from operator import is_
 from typing import Any, Self, TypeVar
@@ -19,13 +19,13 @@ from openlineage.client import run as event_v1
 
 from airflow_dql_lineage.dbt.profiles import MASK
 from airflow_dql_lineage.dbt.secrets import ProjectSecrets
+from airflow_dql_lineage.dbt.spellings import LONGEST_WORD, mask_all_but_words
 from airflow_dql_lineage.lineage.events import NodeRun
 from airflow_dql_lineage.lineage.identity import namespace_part
 
 Item = TypeVar("Item")
 Mask = Callable[[str], str]
 
-LONGEST_WORD = 20
 _DATASETS = (event_v2.Dataset, event_v1.Dataset)
 _FACET_HOLDERS = ("facets", "inputFacets", "outputFacets")
 _FILE_STORES = re.compile(r"(file|s3|gs|r2|az|abfss?|wasbs?|hdfs|https?|s?ftp)\b")
@@ -75,9 +75,17 @@ class Masker:
     :param in_text: Takes every secret out of a text.
     :param in_name: Takes those out of a name that were put there, and are not there by chance.
     :param folder: The project's. Its path is where the files are, and holds no secret.
+    :param is_hand_written: Whether a column's name that looks like an expression is one that somebody chose.
     """
 
-    def __init__(self, in_text: Mask = str, in_name: Mask = str, folder: object = None) -> None:
+    def __init__(
+        self,
+        in_text: Mask = str,
+        in_name: Mask = str,
+        folder: object = None,
+        is_hand_written: Callable[[str], bool] = lambda _: False,
+    ) -> None:
+        self._is_hand_written = is_hand_written
         self._text, self._name = cache(in_text), cache(in_name)
         self._folder = f"{folder}/" if folder else ""
         kinds: dict[str, Mask] = {
@@ -95,7 +103,12 @@ class Masker:
 
     @classmethod
     def of(cls, secrets: ProjectSecrets) -> Self:
-        return cls(secrets.in_text, secrets.in_name, secrets.project_dir)
+        return cls(secrets.in_text, secrets.in_name, secrets.project_dir, secrets.is_quoted_identifier)
+
+    @classmethod
+    def without_project(cls, mask: Mask) -> Self:
+        """A masker for code that has no dbt project. In names, only a secret that is one plain word stays."""
+        return cls(mask, partial(mask_all_but_words, mask))
 
     def apply(self, item: Item) -> Item:
         """Mask an event, a dataset, a list of these, or free text."""
@@ -179,7 +192,7 @@ class Masker:
         return self._walk(value, facet, kind, dataset)
 
     def _distinct(self, dataset: tuple[str, str], column: str, masked: str) -> str:
-        """Columns that differ only in a secret are numbered, in the order of the schema."""
+        """A masked column's name in its dataset. Those that differ only in a secret are numbered in schema order."""
         renamed = self._renamed[dataset]
         if column not in renamed:
             renamed[column] = next(name for name in _numbered(masked) if name not in renamed.values())
@@ -195,7 +208,10 @@ class Masker:
         return scheme + mark + self._name(place).replace(MASK, namespace_part(MASK))
 
     def _column(self, name: str) -> str:
-        return self._name(name) if _PLAIN_NAME.fullmatch(name) else self._expression(name)
+        if _PLAIN_NAME.fullmatch(name):
+            return self._name(name)
+        masked = self._expression(name)
+        return name if masked != name and self._is_hand_written(name) else masked
 
     def _expression(self, text: str) -> str:
         return self._text(_ENUM_IN_SQL.sub(r"\1", text))
@@ -227,7 +243,7 @@ def _fields(kind: type, facet: str) -> tuple[list[tuple[str, str]], bool]:
 
 
 def _unless_same(new: dict[Any, Any], old: Any) -> Any:
-    """What has not changed is not copied."""
+    """The old mapping if the new one holds the same, so that what has not changed is not copied."""
     return old if new.keys() == old.keys() and all(map(is_, new.values(), old.values())) else new
 
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 
 from airflow_dql_lineage.dbt.results import Json
 from airflow_dql_lineage.lineage.identity import Dataset
-from airflow_dql_lineage.lineage.manifest import config
+from airflow_dql_lineage.lineage.manifest import RUNS_QUERY, Manifest, hooks
+from airflow_dql_lineage.lineage.mentions import mentions_of
 from airflow_dql_lineage.lineage.naming import dotted
 from airflow_dql_lineage.lineage.relations import Relation, Relations, is_external
 from airflow_dql_lineage.sql import Query, SqlError, TableName, parse_query
 
-_RUNS_QUERY = re.compile(r"\b(run_query|statement)\(")
 _HINT = re.compile(r"[\s*-]*(depends_on|depends on:)", re.IGNORECASE)
 
 
@@ -23,14 +23,14 @@ class Reads:
 
 
 class Reader:
-    """Works in two steps, so that the warehouse can be asked about many nodes at once: `names`, then `resolve`."""
+    """Finds what a node reads. Call `names`, then `resolve`: between them, one lookup can serve many nodes."""
 
-    def __init__(self, node: Json, parents: list[Json], code: str | None, relations: Relations) -> None:
+    def __init__(self, node: Json, manifest: Manifest, code: str | None, relations: Relations) -> None:
         self.node = node
         self.target = relations.name_of(node)
         self.sql = code if node.get("language", "sql") == "sql" else None
         self.query: Query | None = None
-        self._relations = relations
+        self._manifest, self._relations = manifest, relations
         self._problems: list[str] = []
         if self.sql:
             try:
@@ -40,7 +40,9 @@ class Reader:
         tables = self.query.tables if self.query else ()
         self._candidates = {name: relations.warehouse.candidates(name, self.target.database) for name in tables}
         self._in_query = {relations.key(name) for names in self._candidates.values() for name in names}
-        self.parents = [self._as_compiled(parent) for parent in parents if not self._only_mentioned(parent)]
+        self.parents = [
+            self._as_compiled(parent) for parent in manifest.parents(node) if not self._only_mentioned(parent)
+        ]
 
     def names(self) -> list[TableName]:
         declared = [name for parent in self.parents for name in self._relations.names_of(parent)]
@@ -89,48 +91,40 @@ class Reader:
             return relations.table(candidates[0])
         return None
 
-    def _is_in_query(self, node: Json) -> bool:
+    def is_in_query(self, node: Json) -> bool:
         return self._relations.key(self._relations.name_of(node)) in self._in_query
 
     def _as_compiled(self, parent: Json) -> Json:
-        """With --defer, ref() may have given the relation of another environment."""
-        if not parent.get("defer_relation") or self._is_in_query(parent):
+        """The parent where the SQL reads it. With --defer, that may be in another environment."""
+        if not parent.get("defer_relation") or self.is_in_query(parent):
             return parent
         place = {key: parent["defer_relation"].get(key) for key in ("database", "schema", "alias", "relation_name")}
         deferred = {**parent, **place}
-        return deferred if place["relation_name"] and self._is_in_query(deferred) else parent
+        return deferred if place["relation_name"] and self.is_in_query(deferred) else parent
 
     def _only_mentioned(self, parent: Json) -> bool:
-        """dbt also renders a ref() in a SQL comment or string. That is no input, unless it is a `depends_on` hint.
+        """Whether the parent stands only in SQL comments or strings, where dbt renders a ref() too.
 
-        A parent stays if the model also gives it to a hook or to Jinja, whose queries we do not see.
+        A `depends_on` hint is more than a mention. So is any parent that a hook or Jinja may query, unseen by us.
         """
         text = parent.get("relation_name")
-        if not (text and self.sql and self.query) or self._is_in_query(parent):
+        if not (text and self.sql and self.query) or self.is_in_query(parent):
             return False
-        call = _call_of(parent)
-        if re.search(call, " ".join(_hooks(self.node))):
+        if re.search(_call_of(parent), " ".join(hooks(self.node))) or self._manifest.macros_run_query(self.node):
             return False
         name, strings = re.compile(rf"(?<!\w){re.escape(text)}(?!\w)"), self.query.inert_strings()
-        code = re.sub(r"(?s)\{#.*?#\}", "", self.node.get("raw_code", ""))
-        # For each call, the part of the name that is all it takes, as in '{{ ref("orders").identifier }}'.
-        calls = re.findall(rf"{call}(\.(?:identifier|name|table|schema|database)\s*-?\}}\}})?", code)
-        shown = len(name.findall(self.sql))
-        if calls.count("") > shown or (_RUNS_QUERY.search(code) and re.search(rf"{call}(?!\s*-?\}}\}})", code)):
+        code = self.node.get("raw_code", "")
+        uses, shown = mentions_of(parent["name"], code), len(name.findall(self.sql))
+        if not uses or uses.printed + uses.handed_on > shown or (uses.handed_on and RUNS_QUERY.search(code)):
             return False
         if shown:
             remarks = [comment for comment in self.query.comments if not _HINT.match(comment)]
             return shown == sum(len(name.findall(remark)) for remark in (*remarks, *strings))
         place = self._relations.name_of(parent)
         parts = [part.lower() for part in (place.database, place.schema, place.name) if part]
-        return bool(calls) and any(part in string.lower() for part in parts for string in strings)
+        return bool(uses.reworded) and any(part in string.lower() for part in parts for string in strings)
 
 
 def _call_of(node: Json) -> str:
     """A pattern for the ref() or source() that names the node."""
     return rf"""\b(?:ref|source)\([^()]*['"]{re.escape(node["name"])}['"][^()]*\)"""
-
-
-def _hooks(node: Json) -> list[str]:
-    hooks = (hook for key in ("pre-hook", "post-hook") for hook in config(node).get(key) or ())
-    return [hook["sql"] for hook in hooks]

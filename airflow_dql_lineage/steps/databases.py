@@ -56,7 +56,7 @@ class Sqlite(Database):
         super().__init__({"type": "sqlite", "files": files, "search_path": [(None, one) for one in schemas]}, renames)
 
     def candidates(self, written: TableName) -> list[TableName]:
-        """Only those in a database that is attached: SQLite refuses a question about any other."""
+        """What a name can mean among the attached databases. SQLite refuses a question about any other."""
         names = super().candidates(replace(written, schema=written.schema and written.schema.lower()))
         return [name for name in names if name.schema in {schema.lower() for schema in self._files}]
 
@@ -76,7 +76,7 @@ class Sqlite(Database):
         return name.schema == "temp" or name.name.lower().startswith("sqlite_")
 
     def _rows(self, sql: str, *parameters: Any) -> list[list[Any]]:
-        """The connection's own row and text factories are its owner's business."""
+        """Run a query and give plain rows, whatever row and text factories the connection's owner has set."""
         cursor = self._connection.cursor()
         cursor.row_factory = None
         rows = cursor.execute(sql, parameters).fetchall()
@@ -122,7 +122,7 @@ class DuckDb(Database):
         return _table(TableName(*rows[0][:3]), [row[3:] for row in rows], comments[0][0] if comments else None)
 
     def places(self, written: TableName, *, to_write: bool) -> list[TableName]:
-        """A bare name that is no table may be a data frame."""
+        """Where a table that is not found may come to be. A bare name that is no table may be a data frame."""
         return super().places(written, to_write=to_write)[:1] if to_write or written.schema else []
 
     def is_internal(self, name: TableName) -> bool:
@@ -130,7 +130,7 @@ class DuckDb(Database):
         return is_catalog or str(name.database).lower() in ("temp", "system")
 
     def _rows(self, sql: str, *parameters: Any) -> list[Any]:
-        """`execute` would drop the result that the connection's owner has yet to fetch."""
+        """Run a query without `execute`, which would drop the result that the connection's owner has yet to fetch."""
         return list(self._connection.sql(sql, params=parameters or None).fetchall())
 
 
@@ -156,7 +156,7 @@ class BusyDuckDb(DuckDb):
 
 
 def open_duckdb(connection: Any, renames: Renames, stack: ExitStack) -> DuckDb:
-    """While rows wait to be fetched, DuckDB 2 refuses another query, and DuckDB 1 silently drops them."""
+    """A way to ask DuckDB that spares unfetched rows: version 1 would drop them, and 2 would refuse the query."""
     duckdb = sys.modules["duckdb"]
     may_have_rows = [column[0] for column in connection.description or ()] not in ([], ["Count"], ["Success"])
     if not (may_have_rows and duckdb.__version__.startswith("1.")):
@@ -166,7 +166,7 @@ def open_duckdb(connection: Any, renames: Renames, stack: ExitStack) -> DuckDb:
 
 
 class Postgres(Database):
-    """Through psycopg 2 or 3."""
+    """A Postgres database, asked through psycopg 2 or 3."""
 
     _IDLE = 0
 
@@ -193,7 +193,7 @@ class Postgres(Database):
         return str(name.schema).startswith("pg_") or name.schema == "information_schema"
 
     def _rows(self, sql: str, *parameters: Any) -> list[Any]:
-        """A transaction that the question opens is ended again. One that was open is left as it is."""
+        """Run a query, and end the transaction if the query opened it. One that was open is left as it is."""
         connection = self._connection
         was_idle = connection.info.transaction_status == self._IDLE
         # Both go around the row factories of the connection's owner.
@@ -227,7 +227,7 @@ class Inspected(Database):
         return _table(name, [(self._stored(one["name"]), one["type"].compile(self._dialect)) for one in columns])
 
     def _stored(self, name: str) -> str:
-        """SQLAlchemy spells the upper-case names of Snowflake and Oracle in lower case."""
+        """A name as the database stores it. SQLAlchemy gives those of Snowflake and Oracle in lower case."""
         return str(self._dialect.denormalize_name(name)) if self._dialect.requires_name_normalize else name
 
     def _for_inspector(self, name: str) -> Any:

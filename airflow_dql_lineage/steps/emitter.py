@@ -193,7 +193,7 @@ class Emitter:
 
     @contextmanager
     def _guard(self) -> Iterator[None]:
-        """A lineage fault never reaches the code that is being reported."""
+        """Log a lineage fault and tell `on_error`, so that it never reaches the code that is being reported."""
         try:
             yield
         except Exception as error:  # noqa: BLE001
@@ -217,7 +217,7 @@ def _job_name(job: str) -> str:
 
 
 def _time(given: datetime | str) -> datetime:
-    """As everywhere in Python, a time without a zone is local."""
+    """Read a time and give it in UTC. As everywhere in Python, a time without a zone is local."""
     try:
         return (given if isinstance(given, datetime) else datetime.fromisoformat(given)).astimezone(UTC)
     except (TypeError, ValueError):

@@ -30,7 +30,7 @@ class EmitterError(DqlLineageError, ValueError):
 
 
 def find_client(url: str | None, transport: Transport | Mapping[str, Any] | None) -> OpenLineageClient | None:
-    """None if no destination is named anywhere."""
+    """A client for the destination that the arguments or the configuration name, or None if there is none."""
     if url and transport:
         raise EmitterError("Give the emitter a url or a transport, not both.")
     try:
@@ -48,27 +48,26 @@ def find_client(url: str | None, transport: Transport | Mapping[str, Any] | None
 
 
 def _configured(client: OpenLineageClient) -> Mapping[str, Any] | None:
-    """In the client's own order, which Airflow's provider follows too."""
+    """The configured transport's settings, looked for in the client's own order, as Airflow's provider does."""
     if client.config.transport and client.config.transport.get("type"):
         return client.config.transport
     if not (url := client_setting("URL")):
         return None
-    settings = settings_with_api_key(url, "OPENLINEAGE_URL")
+    return settings_from_environment(url, "OPENLINEAGE_URL")
+
+
+def settings_from_environment(url: str, source: str) -> dict[str, Any]:
+    """The HTTP transport for an address, with OPENLINEAGE_ENDPOINT and OPENLINEAGE_API_KEY. Errors name `source`."""
+    settings = _http_settings(url, source)
     if endpoint := client_setting("ENDPOINT"):
         settings["endpoint"] = endpoint
-    return settings
-
-
-def settings_with_api_key(url: str, source: str) -> dict[str, Any]:
-    """The HTTP transport for an address, with OPENLINEAGE_API_KEY if that is set. `source` is for messages."""
-    settings = _http_settings(url, source)
     if api_key := client_setting("API_KEY"):
         settings["auth"] = {"type": "api_key", "apiKey": api_key}
     return settings
 
 
 def _http_settings(url: str, source: str) -> dict[str, Any]:
-    """No message quotes the URL."""
+    """Check an address and give its HTTP transport's settings. No error quotes it, as it may hold a credential."""
     if any(mark in url for mark in "@?#"):
         raise EmitterError(
             f"{source} must hold no credentials, query or fragment, which would end up in logs. Give the plain "

@@ -35,7 +35,7 @@ class UnknownConnectionError(DqlLineageError):
 
 
 def open_database(given: object, renames: Renames, stack: ExitStack, note: Callable[[str], None]) -> Database:
-    """What we open here is closed with the stack. `note` hears why a database could not be asked."""
+    """Open the database behind a connection, until the stack closes. `note` hears why it could not be asked."""
     if database := _of_driver(given, renames, stack):
         return database
     url = _url(given)
@@ -104,7 +104,7 @@ def _file(fields: dict[str, Any]) -> str | None:
 
 
 def _can_lend(given: Any, fields: dict[str, Any]) -> bool:
-    """An engine's own connection knows what it attaches. But connecting would create a file that is missing."""
+    """Whether to use the engine's own connection, which knows what it attaches but would create a missing file."""
     is_engine = ("sqlalchemy", "Engine") in _classes(given) and type(given.pool).__name__ not in _SHARING_POOLS
     return is_engine and fields["type"] == "sqlite" and Path(_file(fields) or "").is_file()
 

@@ -120,7 +120,7 @@ class _Reader:
             self._found.problems.append("writes=True is given, but no table that the SQL writes is known")
 
     def _parse(self, sql: str) -> Query:
-        """The parser knows neither REPLACE nor `?1` nor, outside of Postgres, the drivers' `%s`."""
+        """Parse SQL, rewording what the parser does not know: REPLACE, `?1` and, outside of Postgres, `%s`."""
         sql = re.sub(r"(?im)(^|;)[ \t]*replace\s+into\b", r"\1insert into", sql)
         if self._dialect in ("sqlite", "duckdb"):
             sql = re.sub(r"\?\d+", "?", sql)
@@ -129,7 +129,7 @@ class _Reader:
         return parse_query(sql, self._dialect)
 
     def _as_table(self, text: str, writes: bool) -> TableName | None:
-        """pandas and SQLAlchemy take a name such as `Order Items` without quotes, so that is tried too."""
+        """Read the text as a table's name. pandas and SQLAlchemy take `Order Items` unquoted, so that is tried too."""
         literal = TableName(None, None, text)
         parsed = None
         if _TABLE_NAME.fullmatch(text):
@@ -169,7 +169,7 @@ class _Reader:
             self._add(self._found.outputs, target, lineage)
 
     def _copy(self, statement: exp.Copy, query: Query) -> tuple[tuple[TableName, ...], tuple[TableName, ...]]:
-        """Only DuckDB's files are on this machine."""
+        """Note what a COPY reads and writes. Only DuckDB's files are on this machine."""
         loads = bool(statement.args.get("kind"))
         for file in statement.args.get("files") or () if self._dialect == "duckdb" else ():
             if file.is_string:
@@ -217,7 +217,7 @@ class _Reader:
         return None
 
     def _trace(self, query: Query, sources: dict[TableName, Relation], target: Relation) -> ColumnLineage | None:
-        """Nothing for a statement that fills no columns, such as DELETE."""
+        """Trace a statement's columns. There is nothing for one that fills none, such as DELETE."""
         if not target.table or not query.tables:
             return None
         columns = target.table.columns
@@ -239,7 +239,7 @@ class _Reader:
         return lineage
 
     def _add(self, datasets: list[Dataset], relation: Relation | None, lineage: ColumnLineage | None = None) -> None:
-        """A table that several statements write has the column lineage of them all."""
+        """Note a dataset. A table that several statements write has the column lineage of them all."""
         if not relation:
             return
         facets = table_facets(relation.dataset, relation.table)

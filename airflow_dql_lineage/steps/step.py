@@ -45,7 +45,7 @@ class StepRun:
         self.outputs += given_datasets(outputs)
 
     def start(self, time: datetime | None = None, *, names_outputs: bool = True) -> None:
-        """START names the outputs, so that a failure does not cut the graph."""
+        """Send START. It names the outputs, so that a failure does not cut the graph."""
         with self._lock:
             if self._send and self._state is None:
                 self._state = RunState.START
@@ -53,7 +53,7 @@ class StepRun:
                 self._send(lambda: self._event(RunState.START, start, self.outputs if names_outputs else [], {}))
 
     def end(self, failure: str | None, time: datetime | None = None) -> None:
-        """Only COMPLETE claims a write."""
+        """Send COMPLETE or FAIL. Only COMPLETE claims a write."""
         with self._lock:
             state, was_started = RunState.FAIL if failure else RunState.COMPLETE, self._state is RunState.START
             self._state = state
@@ -73,7 +73,7 @@ class StepRun:
         return header.event(state, time, inputs, written, facets)
 
     def _described(self, kind: type[Any], datasets: list[Dataset], *, with_lineage: bool) -> list[Any]:
-        """A dataset that is named twice is listed once, with the later facets."""
+        """The datasets as an event lists them. One that is named twice is listed once, with the later facets."""
         merged: dict[Dataset, dict[str, Any]] = {}
         for dataset in (self._places.locate(one, self.job.namespace) for one in datasets):
             merged.setdefault(dataset, {}).update(dataset.facets)
@@ -83,7 +83,7 @@ class StepRun:
 
 
 def _failure(error: BaseException | None) -> str | None:
-    """An exception's text can quote rows or credentials, so only its class is sent."""
+    """Describe a failure by the exception's class alone, since its text can quote rows or credentials."""
     if error is None or isinstance(error, GeneratorExit) or (isinstance(error, SystemExit) and not error.code):
         return None
     return f"The step raised {type(error).__name__}. Its message is not sent."

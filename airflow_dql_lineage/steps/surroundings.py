@@ -33,7 +33,7 @@ def current_masker() -> Masker:
         return Masker()
     from airflow_dql_lineage.airflow.redaction import mask_known_secrets
 
-    return Masker(mask_known_secrets)
+    return Masker.without_project(mask_known_secrets)
 
 
 def parent_in_environment() -> Parent | None:

@@ -29,6 +29,9 @@ def step():
     read = Dataset("postgres://db:5432", "analytics.t", {"analytics_id": "ENUM('MARK-row')", "f('MARK-step')": "text"})
     with create_emitter().wrap("analytics_export", [read], [Path("/analytics/MARK-step.csv")]):
         pass
+    named = Dataset("postgres://db:5432", "analytics.t_MARK-step", ["analytics_MARK-step"])
+    with create_emitter().wrap("analytics_MARK-step", [named]):
+        pass
 
 common = dict(env={"SALT": "MARK-salt", "API_TOKEN": "MARK-token"}, pre_execute=lambda _: mask_secret("MARK-salt"))
 DbtRunOperator(task_id="one", project_dir="project", select="a", **common) >> DbtTestOperator(
@@ -77,3 +80,8 @@ def test_the_emitter_masks(events):
     end = events.last("analytics_export")
     assert [one["name"] for one in (*end["inputs"], *end["outputs"])] == ["analytics.t", "/analytics/***.csv"]
     assert columns_of(end["inputs"][0]) == {"analytics_id": "ENUM", "f('***')": "text"}
+
+
+def test_the_emitter_masks_names_but_for_plain_words(events):
+    (read,) = events.last("analytics_***")["inputs"]
+    assert (read["name"], list(columns_of(read))) == ("analytics.t_***", ["analytics_***"])

@@ -59,3 +59,11 @@ def test_an_emitters_outbox_is_shown_and_sent_without_airflows_settings(receiver
     monkeypatch.setenv("OPENLINEAGE_API_KEY", "key")
     assert run("replay", *options, "--set-aside").output == "1 delivered, 0 waiting, 0 set aside\n"
     assert receiver.requests[-1][1]["Authorization"] == "Bearer key"
+
+
+def test_replay_follows_the_endpoint_variable_and_fails_while_anything_waits(receiver, outbox, monkeypatch):
+    store(transport({"type": "http", "url": receiver.url, "endpoint": "custom"}, outbox), [event("waits")])
+    assert run("replay", "--url", receiver.url, "--outbox", outbox).exit_code == 1
+    monkeypatch.setenv("OPENLINEAGE_ENDPOINT", "custom")
+    result = run("replay", "--url", receiver.url, "--outbox", outbox)
+    assert (result.exit_code, result.output) == (0, "1 delivered, 0 waiting, 0 set aside\n")

@@ -3,13 +3,16 @@
 import json
 import random
 from copy import deepcopy
+from urllib.parse import quote_plus
 
 import duckdb
 import pytest
+from jinja2 import Template
 from openlineage.client.event_v2 import InputDataset
 from openlineage.client.facet_v2 import schema_dataset
 from openlineage.client.serde import Serde
 
+from airflow_dql_lineage.dbt.env_vars import env_var_calls
 from airflow_dql_lineage.dbt.profiles import LogFilter
 from airflow_dql_lineage.dbt.secrets import ProjectSecrets
 from airflow_dql_lineage.lineage.masking import Masker
@@ -64,6 +67,7 @@ def test_what_is_given_is_not_changed_and_plain_dicts_are_masked_alike():
     assert Serde.to_dict(masker.apply(as_dicts)) == masked
 
 
+THROUGH_MACRO = {"macros/m.sql": "{% macro m(n) %}{{ env_var(n) }}{% endmacro %}", "models/a.sql": "{{ m('X') }}"}
 ALIAS = {"models/a.sql": "{{ config(alias='t_' ~ env_var('X')) }}"}
 
 
@@ -77,7 +81,10 @@ ALIAS = {"models/a.sql": "{{ config(alias='t_' ~ env_var('X')) }}"}
         ("password: \"{{ env_var('X') }}\"", {"models/a.sql": "-- {{ env_var('X') }}"}, "falcon", "t_falcon"),
         ("password: falcon", ALIAS, "falcon", "t_falcon"),
         ("password: falcon_9", ALIAS, "falcon_9", "t_***"),
-        ("{password: falcon_9, dbname: \"{{ env_var('X') }}\"}", {}, "falcon_9", "t_falcon_9"),
+        ("{password: falcon_9, dbname: \"{{ env_var('X') }}\"}", {}, "falcon_9", "t_***"),
+        ("password: falcon_9", {"models/a.sql": "select t_falcon_9"}, "falcon_9", "t_falcon_9"),
+        ("password: \"{{ env_var(var='X') }}\"", {"models/a.sql": "{{ env_var(var='X') }}"}, "falcon", "t_***"),
+        ("password: \"{{ env_var('X') }}\"", THROUGH_MACRO, "falcon", "t_***"),
         (
             "password: \"{{ env_var('X') }}\"",
             {"dbt_packages/p/dbt_project.yml": "macro-paths: [m]", "dbt_packages/p/m/a.sql": "{{ env_var('X') }}"},
@@ -113,3 +120,57 @@ def test_a_secret_host_leaves_a_namespace_that_marquez_takes(tmp_path):
     masked = Masker.of(secrets).apply(table("postgres.public.t", namespace="postgres://db.internal:5432"))
     assert (masked.namespace, masked.name) == ("postgres://=2A=2A=2A:5432", "postgres.public.t")
     assert "internal" not in json.dumps(Serde.to_dict(masked))
+
+
+def test_env_var_with_keywords():
+    text = "env_var(var='A') env_var(var='B', default='b') env_var(default='c', var='C') env_var(name)"
+    assert [call[:3] for call in env_var_calls(text)] == [
+        ("A", True, None),
+        ("B", False, "b"),
+        ("C", False, "c"),
+        (None, False, None),
+    ]
+
+
+def test_a_token_of_the_shell_that_a_macro_reads_is_a_secret(tmp_path):
+    project = write_project(tmp_path, THROUGH_MACRO | {"models/a.sql": "{{ m('API_TOKEN') }}"})
+    secrets = ProjectSecrets(LogFilter("", {"API_TOKEN": "x7Kq2", "SECRETS_DIR": "/opt/data"}), project)
+    assert secrets.in_name("/opt/data/k_x7kq2") == "/opt/data/k_***"
+
+
+@pytest.mark.parametrize("written", [dict, json.dumps])
+def test_credentials_in_vars(tmp_path, written):
+    nested = {"db": [{"password": 918273, "host": "north"}], "secrets": {"a": ["heron"]}}
+    variables = written({"api_token": "falcon", "max_tokens": 10000, "url": "https://me:pw-123@h", **nested})
+    project = write_project(tmp_path, {"models/a.sql": "{{ config(alias='t_' ~ var('api_token')) }}"})
+    secrets = ProjectSecrets(LogFilter("", {}), project, None, variables)
+    text, masked = "falcon 918273 heron pw-123 north 10000", "*** *** *** *** north 10000"
+    assert secrets.in_text(text) == LogFilter("", {}, dbt_vars=variables).mask(text) == masked
+    assert secrets.in_name("t_falcon.t_heron") == "t_***.t_heron"
+
+
+def test_an_encoded_secret():
+    secret = "a/b c\"<é'\\9"
+    text = Template("{{ s | urlencode }} {{ s | tojson }} {{ {'k': s} | urlencode }} ").render(s=secret)
+    text += f"{quote_plus(secret)} {json.dumps(secret)}"
+    assert ProjectSecrets(LogFilter("", {"DBT_TOKEN": secret})).in_text(text) == '*** "***" k=*** *** "***"'
+
+
+def test_a_secret_that_the_warehouse_cut_short():
+    token = "ab.c" + "0123456789" * 7
+    masker = Masker.of(ProjectSecrets(LogFilter("", {"DBT_TOKEN": token})))
+    for start in ("k_", "é" * 20, "a b/"):
+        cut = (start + token).encode()[:63].decode()
+        masked = masker.apply(table(f"db.{cut}.t", cut))
+        assert (masked.name, masked.facets["schema"].fields[0].name) == (f"db.{start}***.t", f"{start}***")
+    assert masker.apply(table("ab.c0123")).name == "ab.c0123"
+
+
+def test_a_quoted_alias_stays_though_it_holds_the_password(tmp_path):
+    sql = """select 1 as "analytics (EUR)", 2 as `Analytics/day`, md5('analytics')"""
+    masker = Masker.of(
+        ProjectSecrets(LogFilter("password: analytics", {}), write_project(tmp_path, {"models/a.sql": sql}))
+    )
+    names = ["analytics (EUR)", "analytics/day", "md5('analytics')"]
+    sent = [masker.apply(table(column=name)).facets["schema"].fields[0].name for name in names]
+    assert sent == ["analytics (EUR)", "analytics/day", "md5('***')"]

@@ -23,6 +23,15 @@ MODELS = {
     "queried": "{% set base = ref('base') %}{% do run_query('select * from ' ~ base) %} select 'base' as note",
     "counted": "{% set base = ref('base') %}{% do run_query('select * from ' ~ base) %} select '{{ base }}' as note",
     "asked": "{% do adapter.get_columns_in_relation(ref('base')) %} select '{{ ref('base') }}' as note",
+    "upper": "select '{{ ref('base').identifier | upper }}' as note",
+    "replaced": """select '{{ ref("base") | replace('"', '') }}' as note""",
+    "included": "select '{{ ref('base').include(database=false) }}' as note",
+    "named": "{% set base = ref('base') %} select '{{ base.identifier }}' as note",
+    "by_macro": "{% set base = ref('base') %} select '{{ base }}' as note, {{ outer(base) }} as n",
+    "by_name": f"select '{BASE}' as note {{% if execute %}}, {{{{ by_name('base') }}}} as n {{% endif %}}",
+    "quiet": f"{{{{ config(materialized='quiet') }}}} select id from {BASE}",
+    "hidden": f"{{{{ config(materialized='hidden') }}}} select id from {BASE}",
+    "after": "select id from {{ ref('hidden') }}",
     "checked": f"{{{{ config(materialized='only_run') }}}} select count(*) from {BASE}",
     "kept": f"{{{{ config(materialized='own_table') }}}} select id from {BASE}",
     "function": f"{{{{ config(materialized='table_function') }}}} select id from {BASE}",
@@ -44,6 +53,14 @@ FILES = {f"models/{name}.sql": sql for name, sql in MODELS.items()} | {
         sql="create or replace table {{ this }} as {{ sql }}",
         relations="this.incorporate(type='table')",
     ),
+    "macros/quiet.sql": MATERIALIZATION.format(name="quiet", sql="create table {{ this }} as {{ sql }}", relations=""),
+    "macros/hidden.sql": MATERIALIZATION.format(name="hidden", sql="{{ make(this) }} {{ sql }}", relations=""),
+    "macros/helpers.sql": """
+        {% macro make(name) %} create table {{ name }} as {% endmacro %}
+        {% macro rows(name) %}{{ run_query('select count(*) from ' ~ name)[0][0] if execute else 0 }}{% endmacro %}
+        {% macro outer(name) %}{{ rows(name) }}{% endmacro %}
+        {% macro by_name(name) %}{{ rows(ref(name)) }}{% endmacro %}
+    """,
     "seeds/messy.csv": "id,,id,b,id,\n1,2,3,4,5,6\n",
 }
 
@@ -77,8 +94,8 @@ def inputs(events, model):
 
 @pytest.mark.slow
 def test_a_ref_in_a_string_is_no_input_unless_something_reads_it(events):
-    expected = {"quoted": [], "part": []} | {
-        one: ["base"] for one in ("dynamic", "hooked", "queried", "counted", "asked")
+    expected = {one: [] for one in ("quoted", "part", "upper", "replaced", "included", "named")} | {
+        one: ["base"] for one in ("dynamic", "hooked", "queried", "counted", "asked", "by_macro", "by_name")
     }
     assert {model: inputs(events, model) for model in expected} == expected
 
@@ -97,6 +114,7 @@ def test_every_table_and_column_that_is_named_exists(events, project):
 @pytest.mark.slow
 def test_a_model_that_makes_no_relation_reads_and_is_seen_through(events):
     assert inputs(events, "checked") == inputs(events, "caller") == ["base"]
+    assert inputs(events, "after") == ["hidden"]
     assert problems_of(events.last("shop.checked")) == ["it has no output: its materialization makes no table or view"]
 
 

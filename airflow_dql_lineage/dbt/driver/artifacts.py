@@ -38,7 +38,6 @@ def _manifest_part(manifest: Any, selected: list[str]) -> Json:
     """The selected nodes and those they read: serialising a large manifest whole takes seconds."""
     sections = {name: getattr(manifest, name, {}) for name in SECTIONS}
     part: Json = {name: {} for name in SECTIONS}
-    part["macros"] = _materializations(manifest)
     wanted, seen = list(selected), set()
     expanded = set(selected)
     wanted += [*sections["metrics"], *sections["semantic_models"]]
@@ -54,18 +53,31 @@ def _manifest_part(manifest: Any, selected: list[str]) -> Json:
         is_table = name != "functions" and getattr(getattr(node, "config", None), "materialized", None) in TABLES
         if unique_id in expanded or (name in ("nodes", "functions") and not is_table):
             wanted += getattr(node, "depends_on_nodes", ())
+    part["macros"] = _macros(manifest, list(part["nodes"].values()))
     for name in ("exposures", "groups"):
         part[name] = {unique_id: node.to_dict() for unique_id, node in getattr(manifest, name).items()}
     return part
 
 
-def _materializations(manifest: Any) -> Json:
-    """Those of the project and its packages."""
+def _macros(manifest: Any, nodes: list[Json]) -> Json:
+    """The macros that the nodes call, directly or not, and the materializations of the project and its packages."""
     built_in = ("dbt", f"dbt_{manifest.metadata.adapter_type}")
+    # dbt's parser lists no call that stands behind `{% if execute %}`.
+    called = {name for node in nodes for name in re.findall(r"\b\w+(?=\s*\()", node.get("raw_code", ""))}
+    wanted = [one for node in nodes for one in node.get("depends_on", {}).get("macros", ())]
+    wanted += [unique_id for unique_id, macro in manifest.macros.items() if macro.name in called]
+    found = {}
+    while wanted:
+        unique_id = wanted.pop()
+        if unique_id not in found and unique_id in manifest.macros:
+            found[unique_id] = manifest.macros[unique_id]
+            wanted += found[unique_id].depends_on.macros
+    for unique_id, macro in manifest.macros.items():
+        if macro.name.startswith("materialization_") and macro.package_name not in built_in:
+            found[unique_id] = macro
     return {
-        unique_id: {"name": macro.name, "macro_sql": macro.macro_sql}
-        for unique_id, macro in manifest.macros.items()
-        if macro.name.startswith("materialization_") and macro.package_name not in built_in
+        unique_id: {"name": macro.name, "macro_sql": macro.macro_sql, "depends_on": {"macros": macro.depends_on.macros}}
+        for unique_id, macro in found.items()
     }
 
 
@@ -91,7 +103,7 @@ def result_entry(result: Any) -> Json:
 
 
 def describe_error(error: BaseException) -> Json:
-    """The text is for telling faults apart. It stays in the task's process."""
+    """An error's classes, text and file. The text is for telling faults apart, and stays in the task's process."""
     node = getattr(error, "node", None)
     return {
         "classes": [kind.__name__ for kind in type(error).__mro__],
