@@ -38,13 +38,15 @@ class ProjectText:
     read_for_names: set[str] = field(default_factory=set)
     # The names that stand in quotes in such places, as in var('region').
     quoted_for_names: set[str] = field(default_factory=set)
+    # Whether it calls env_var() with a name that is not written out, and so may read any variable.
+    works_names_out: bool = False
 
 
 def read_project_text(project_dir: Path, packages_dir: Path | None) -> ProjectText:
     brought_along = project_dir / project_setting(project_dir, "packages-install-path", "dbt_packages")
     installed = packages_dir / "dbt_packages" if packages_dir else brought_along
     packages = installed.glob("*/dbt_project.yml")
-    found, works_names_out = ProjectText(), False
+    found = ProjectText()
     for settings in (project_dir / "dbt_project.yml", *packages):
         for file in (settings, *_source_files(settings)):
             with suppress(OSError), file.open(encoding="utf-8", errors="replace") as lines:
@@ -55,8 +57,8 @@ def read_project_text(project_dir: Path, packages_dir: Path | None) -> ProjectTe
                     found.read.update(env_vars_read(text))
                     found.read_for_names.update(env_vars_read(naming))
                     found.quoted_for_names.update(_QUOTED_NAME.findall(naming))
-                    works_names_out |= any(not call.name for call in env_var_calls(text))
-    if works_names_out:
+                    found.works_names_out |= any(not call.name for call in env_var_calls(text))
+    if found.works_names_out:
         # A macro that calls env_var(name) can be given any name that the project quotes.
         found.read.update(name for text in found.texts for name in _QUOTED_NAME.findall(text))
         found.read_for_names |= found.quoted_for_names

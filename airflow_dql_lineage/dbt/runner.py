@@ -46,7 +46,7 @@ class DbtRunner:
         self._log_line = log_line
         self._profiles = invocation.profiles_file()
         profiles_text = self._profiles.read_text(encoding="utf-8", errors="replace")
-        self.log_filter = LogFilter(profiles_text, invocation.whole_env(), invocation.env)
+        self.log_filter = LogFilter(profiles_text, invocation.whole_env(), invocation.env, invocation.vars)
         self._engine = DriverEngine(invocation, self._log_clean)
 
     def run(self, *listeners: Listener, detail: Detail = Detail.RESULTS) -> Outcome:

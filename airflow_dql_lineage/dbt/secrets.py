@@ -114,10 +114,12 @@ class ProjectSecrets:
         return secret in self._known or any(self._suspects.get(name) == secret for name in self._project.read)
 
     def _can_be_in_names(self, secret: str) -> bool:
-        """Whether a name may have been built from the secret. Only a plain word can be in one by chance."""
-        if not is_plain_word(secret):
-            return True
+        """Whether the project can have built a name from the secret."""
         env, project = self.log_filter.env, self._project
+        # Any variable that the project reads may hold a word by chance, but not a token.
+        read = env.values() if project.works_names_out else (env.get(name, "") for name in project.read)
+        if not is_plain_word(secret) and any(secret in value for value in (*read, str(self.variables))):
+            return True
         naming = project.read_for_names.union(env_vars_read("\n".join(self._profile_names)))
         if any(secret in env.get(name, "") for name in naming if self._is_credential(name)):
             return True
@@ -132,7 +134,7 @@ class ProjectSecrets:
         if self.project_dir and (self.project_dir / "dbt_project.yml").is_file():
             return read_project_text(self.project_dir, self.packages_dir)
         # With artifacts alone, there is no telling what was read.
-        return ProjectText(read=set(self._suspects))
+        return ProjectText(read=set(self._suspects), works_names_out=True)
 
     @cached_property
     def _lower_case_project(self) -> str:

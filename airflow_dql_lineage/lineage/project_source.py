@@ -48,7 +48,7 @@ class ProjectSource:
     def open(self, artifacts: Artifacts) -> Iterator[tuple[DbtProject, Masker]]:
         """The project as these artifacts have it, and its masker. The warehouse is within reach in the block."""
         if self.dataset_namespace:
-            yield self._without_dbt(self.dataset_namespace, artifacts.manifest)
+            yield self._without_dbt(self.dataset_namespace, artifacts.manifest, artifacts.arguments.get("vars"))
             return
         with ExitStack() as stack:
             with _advice("With the artifacts alone, name the warehouse with --dataset-namespace."):
@@ -66,21 +66,21 @@ class ProjectSource:
         """The same for the project as it is now."""
         if self.dataset_namespace:
             check_identity(self.dataset_namespace, "")
-            yield self._without_dbt(self.dataset_namespace, None)
+            yield self._without_dbt(self.dataset_namespace, None, variables)
             return
         with _advice("`dql-lineage -v` shows dbt's log. With a target folder, --dataset-namespace needs no dbt."):
             runner = self._parser({"vars": variables})
             with DbtProject.parsed(runner, self.renames) as project:
                 yield project, Masker.of(ProjectSecrets.of(runner))
 
-    def _without_dbt(self, namespace: str, manifest: Json | None) -> tuple[DbtProject, Masker]:
+    def _without_dbt(self, namespace: str, manifest: Json | None, variables: object) -> tuple[DbtProject, Masker]:
         """Read the target folder. A profile that can be found still tells which texts are secrets."""
         text, folder = "", self.folder.absolute()
         with suppress(DbtProfileError, OSError):
             file = find_profiles_file(self._profiles_file(), folder, os.environ)
             text = file.read_text(encoding="utf-8", errors="replace")
         project = DbtProject.from_artifacts(folder, self.artifacts_dir, namespace, self.renames, manifest)
-        return project, Masker.of(ProjectSecrets(LogFilter(text, os.environ), folder))
+        return project, Masker.of(ProjectSecrets(LogFilter(text, os.environ), folder, variables=variables))
 
     def _parser(self, recorded: Json) -> DbtRunner:
         """A runner for `dbt parse`, which sets up the adapter and its macros and runs nothing."""

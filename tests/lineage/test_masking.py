@@ -81,7 +81,7 @@ ALIAS = {"models/a.sql": "{{ config(alias='t_' ~ env_var('X')) }}"}
         ("password: \"{{ env_var('X') }}\"", {"models/a.sql": "-- {{ env_var('X') }}"}, "falcon", "t_falcon"),
         ("password: falcon", ALIAS, "falcon", "t_falcon"),
         ("password: falcon_9", ALIAS, "falcon_9", "t_***"),
-        ("{password: falcon_9, dbname: \"{{ env_var('X') }}\"}", {}, "falcon_9", "t_***"),
+        ("{password: falcon_9, dbname: \"{{ env_var('X') }}\"}", {}, "falcon_9", "t_falcon_9"),
         ("password: falcon_9", {"models/a.sql": "select t_falcon_9"}, "falcon_9", "t_falcon_9"),
         ("password: \"{{ env_var(var='X') }}\"", {"models/a.sql": "{{ env_var(var='X') }}"}, "falcon", "t_***"),
         ("password: \"{{ env_var('X') }}\"", THROUGH_MACRO, "falcon", "t_***"),
