@@ -1,12 +1,10 @@
-"""The plain things that we do with files: read JSON, write atomically, lock, and keep caches."""
+"""The plain things that we do with files: read JSON, write atomically, and lock."""
 
 import fcntl
-import hashlib
 import json
 import logging
 import os
 import secrets
-import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,7 +13,6 @@ from typing import Any
 log = logging.getLogger(__name__)
 
 LARGEST_JSON = 2**30
-LITTLE_ROOM_BYTES = 64 * 2**20
 
 
 def read_json(file: Path, refuse: Callable[[str], Exception], advice: str, **options: Any) -> Any:
@@ -69,46 +66,3 @@ def locked(file: Path) -> Iterator[int]:
             log.info("Waiting for another process to finish %s", file.with_suffix(""))
             fcntl.flock(lock, fcntl.LOCK_EX)
         yield lock.fileno()
-
-
-def cache_key(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]
-
-
-def read_cached(file: Path) -> bytes:
-    """Read a cache's file, and mark it as used so that `prune` keeps it."""
-    content = file.read_bytes()
-    with suppress(OSError):
-        os.utime(file)
-    return content
-
-
-def prune(folder: Path, keep: int) -> None:
-    """Remove all but the files of a cache that were used last. Locks stay, since a process may be waiting for one."""
-    with suppress(OSError):
-        files = [file for file in folder.iterdir() if file.suffix != ".lock"]
-        for unused in sorted(files, key=lambda file: file.stat().st_mtime)[:-keep]:
-            unused.unlink(missing_ok=True)
-
-
-def is_full(folder: Path) -> bool:
-    """Whether the folder's disk has so little room that a failed write may be due to that."""
-    return shutil.disk_usage(folder).free < LITTLE_ROOM_BYTES
-
-
-def build_once(folder: Path, build: Callable[[int], bool | None]) -> Path:
-    """Fill the folder unless that has been done. Others wait meanwhile, and a half-built one is started afresh.
-
-    `build` gets the lock's descriptor. A child that inherits it keeps others out even if this process is killed.
-    If it returns False, the folder is of no use to others, and the next caller builds it again.
-    """
-    ready = folder / ".ready"
-    if ready.exists():
-        return folder
-    with locked(folder.with_name(f"{folder.name}.lock")) as lock:
-        if not ready.exists():
-            shutil.rmtree(folder, ignore_errors=True)
-            folder.mkdir()
-            if build(lock) is not False:
-                ready.touch()
-    return folder

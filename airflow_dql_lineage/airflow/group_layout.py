@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 @dataclass
 class _Request:
-    """All the arguments on which a layout depends, and so its key in the cache."""
+    """All the arguments on which a layout depends."""
 
     project_dir: Path
     project_name: str
@@ -53,16 +53,33 @@ class _Request:
     install_deps: bool | None
     interpreter: tuple[ExecutionMode, Any, Any, Any]
 
+    def paths(self) -> list[Path]:
+        """What the layout is read from. A manifest with no selection, or with a saved one, needs no project."""
+        files: list[str | Path | None] = [self.manifest, self.listing]
+        if not self.manifest or (self.selection and not self.listing):
+            files += [self.project_dir, self.profile.profiles_yml_filepath]
+        return [Path(file) for file in files if file]
+
+    def without_paths(self) -> dict[str, object]:
+        """The other arguments. The folder's name counts only where it names a task, since it may be a commit's."""
+        return vars(self) | {
+            "project_dir": None,
+            "project_name": self.test_behavior is TestBehavior.AFTER_ALL and self.project_name,
+            "manifest": bool(self.manifest),
+            "listing": bool(self.listing),
+            "profile": (replace(self.profile, profiles_yml_filepath=None), repr(self.profile.profile_args)),
+        }
+
     def make(self, needs: Dependencies) -> Layout:
-        from airflow_dql_lineage.group import listing
+        from airflow_dql_lineage.group import dbt_ls
 
         if not self.manifest:
             return self._ask_dbt(needs, self._lay_out)
         needs.add(self.manifest)
-        graph = listing.read_manifest(self.manifest)
+        graph = dbt_ls.read_manifest(self.manifest)
         if self.listing:
             needs.add(self.listing)
-            return self._lay_out(graph, listing.read_listing(self.listing))
+            return self._lay_out(graph, dbt_ls.read_listing(self.listing))
         if not self.selection:
             return self._lay_out(graph, list(graph.nodes))
         try:
@@ -135,8 +152,8 @@ def group_layout(dag: DAG, project: ProjectConfig, render: RenderConfig, argumen
     # With no selection, every test is selected directly.
     if request.selection and indirect_selection:
         request.selection += ["--indirect-selection", str(indirect_selection)]
-    key = vars(request), repr(request.profile.profile_args), sys.executable, _airflow_variables(render)
-    return cached_layout(settings.cache_dir(), key, {**os.environ, **request.env}, request.make)
+    key = request.without_paths(), sys.executable, _airflow_variables(render)
+    return cached_layout(settings.cache_dir(), request.paths(), key, {**os.environ, **request.env}, request.make)
 
 
 def _files(project: ProjectConfig, render: RenderConfig) -> tuple[str | Path | None, str | Path | None]:

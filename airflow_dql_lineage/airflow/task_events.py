@@ -16,11 +16,13 @@ from airflow_dql_lineage import settings
 from airflow_dql_lineage.airflow import provider
 from airflow_dql_lineage.airflow.outbox import protect_task_events
 from airflow_dql_lineage.airflow.redaction import spare_from_provider
-from airflow_dql_lineage.disk import cache_key, read_cached, write_atomically
+from airflow_dql_lineage.caches import MEGABYTE, cache_key, read_cached, write_cached
 from airflow_dql_lineage.lineage.events import NodeRun, RunRef
 from airflow_dql_lineage.lineage.masking import Masker
 
 log = logging.getLogger(__name__)
+
+MOST_ANNOUNCED_BYTES = 256 * MEGABYTE
 
 
 @dataclass(repr=False)
@@ -60,7 +62,7 @@ def send_running_event(task_instance: Any, task: RunRef, node_name: str, run: No
             datasets: dict[str, list[Any]] = {"inputs": run.announced_inputs(), "outputs": run.announced_targets()}
             _emit(task_instance, datasets["inputs"], datasets["outputs"])
             content = {side: list(map(Serde.to_dict, datasets[side])) for side in datasets}
-            write_atomically(file, json.dumps(content).encode())
+            write_cached(file, json.dumps(content).encode(), MOST_ANNOUNCED_BYTES)
         elif file.exists():
             inputs, outputs = (
                 [Dataset(one["namespace"], one["name"], facets=one["facets"]) for one in side]

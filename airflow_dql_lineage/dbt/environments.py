@@ -11,13 +11,14 @@ from pathlib import Path
 import uv
 from packaging.utils import canonicalize_name
 
+from airflow_dql_lineage.caches import MEGABYTE, build_once, cache_key
 from airflow_dql_lineage.dbt.errors import DbtEnvironmentError
-from airflow_dql_lineage.disk import build_once, cache_key
 from airflow_dql_lineage.urls import with_users_masked
 
 log = logging.getLogger(__name__)
 
 TESTED_DBT = "dbt-core<1.12"
+MOST_BYTES = 5120 * MEGABYTE
 
 
 def local_python(dbt_executable_path: str | Path | None) -> Path:
@@ -68,7 +69,7 @@ def virtualenv_python(py_requirements: Sequence[str], parent: Path) -> Path:
                 "py_requirements, and that this worker reaches a package index. uv's reason is in the task log."
             )
 
-    build_once(folder, build)
+    build_once(folder, build, MOST_BYTES)
     return python
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import yaml
 
+from airflow_dql_lineage.caches import cache_key
 from airflow_dql_lineage.dbt import packages
 from airflow_dql_lineage.dbt.config import ProfileConfig
 from airflow_dql_lineage.dbt.profiles import find_profiles_file
@@ -42,11 +43,20 @@ class Invocation:
             named = self.project_dir / flags[flags.index("--profiles-dir") + 1] / "profiles.yml"
         return find_profiles_file(named, self.project_dir, self.whole_env())
 
-    def packages_dir(self) -> Path | None:
-        """Where we keep the project's packages, unless it needs none from us."""
+    def fetched_packages_dir(self) -> Path | None:
+        """Where we keep what `dbt deps` fetched for the project, unless it needs no packages from us."""
         if not packages.needs_packages(self.project_dir, self.install_deps):
             return None
         return self.cache_dir / "packages" / packages.packages_key(self.project_dir, self.whole_env(), self.vars)
+
+    def packages_dir(self) -> Path | None:
+        """The folder whose `dbt_packages` dbt reads: the fetched packages, and links to this commit's local ones."""
+        fetched, local = self.fetched_packages_dir(), self.local_packages()
+        return self.cache_dir / "package_links" / cache_key(fetched, local) if fetched and local else fetched
+
+    def local_packages(self) -> list[Path]:
+        """Where the project's local packages really are. git-sync changes that by swapping a link above them."""
+        return [folder.resolve() for folder in packages.local_packages(self.project_dir, self.whole_env())]
 
     def common_flags(self, work: Path) -> list[str]:
         """The flags that every dbt command takes. `work` is the task's own folder, and holds profiles.yml."""

@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from airflow_dql_lineage.caches import cache_key
 from airflow_dql_lineage.dbt.env_vars import env_vars_read
 from airflow_dql_lineage.dbt.project_files import read_mapping, rendered
-from airflow_dql_lineage.disk import cache_key
 
 LOCK_FILE = "package-lock.yml"
 DECLARATIONS = ("packages.yml", "dependencies.yml")
@@ -21,17 +21,13 @@ def needs_packages(project_dir: Path, install_deps: bool | None) -> bool:
 
 
 def packages_key(project_dir: Path, env: Mapping[str, str], variables: object) -> str:
-    """A digest of everything that decides what `dbt deps` installs.
-
-    It installs a local package as a link to where that really is, which changes when git-sync swaps a link above it.
-    """
-    local = [folder.resolve() for folder in local_packages(project_dir, env)]
-    files = [project_dir / LOCK_FILE, *(folder / name for folder in (project_dir, *local) for name in DECLARATIONS)]
+    """A digest of everything that decides what `dbt deps` fetches. Where the project is does not."""
+    folders = [project_dir, *local_packages(project_dir, env)]
+    files = [project_dir / LOCK_FILE, *(folder / name for folder in folders for name in DECLARATIONS)]
     text = "\n".join(file.read_text(encoding="utf-8", errors="replace") for file in files if file.exists())
     read_from_env = {name: env.get(name) for name in env_vars_read(text)}
-    links = [(project_setting(folder, "name", ""), folder) for folder in local]
-    place = project_dir.resolve() if local else project_dir
-    return cache_key(place, links, text, read_from_env, variables if re.search(r"\bvar\(", text) else None)
+    names = [project_setting(folder, "name", "") for folder in folders]
+    return cache_key(names, text, read_from_env, variables if re.search(r"\bvar\(", text) else None)
 
 
 def project_setting(project_dir: Path, name: str, default: str) -> str:

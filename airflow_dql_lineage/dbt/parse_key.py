@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from airflow_dql_lineage.dbt.env_vars import env_vars_read
-from airflow_dql_lineage.dbt.project_files import read_mapping, source_files
+from airflow_dql_lineage.dbt.project_files import is_read_by_dbt, read_mapping, source_files
 
 log = logging.getLogger(__name__)
 
@@ -70,12 +70,9 @@ def _read(file: str) -> str:
 
 def _shape(file: str, text: str) -> str | None:
     """The part of a file that counts, or None for a file that is not dbt's, such as a README or a DAG."""
-    name = file.lower()
-    if name.endswith(".md"):
-        return text if VALUE_BLOCK.search(text) else None
-    if name.endswith(".py"):
-        return text if re.search(r"\bdef (?:model|main)\b", text) else None
-    if name.endswith(".sql") and not VALUE_BLOCK.search(text):
+    if not is_read_by_dbt(file):
+        return None
+    if file.lower().endswith(".sql") and not VALUE_BLOCK.search(text):
         return "\n".join(tag for tag in TAG.findall(text) if not PLAIN_REFERENCE.match(tag))
     return text
 

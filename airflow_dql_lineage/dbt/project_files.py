@@ -1,6 +1,7 @@
 """Finds the files that dbt reads for a project, without starting dbt."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,8 @@ import yaml
 SOURCE_ENDINGS = (".sql", ".yml", ".yaml", ".py", ".csv", ".md", ".j2", ".jinja", ".jinja2", ".dbtignore")
 # In a project's top folder. Further down they may hold models.
 NOT_SOURCES = ("target", "logs", "node_modules")
+# What makes such a file dbt's: a docs block, or the function of a Python model or of a warehouse function.
+_MARKS = {".md": rb"\{%[-+]?\s*docs\b", ".py": rb"\bdef (?:model|main)\b"}
 
 
 def source_files(paths: Iterable[str | Path]) -> Iterator[str]:
@@ -21,6 +24,12 @@ def source_files(paths: Iterable[str | Path]) -> Iterator[str]:
             yield from _files_in(path, followed)
         else:
             yield path
+
+
+def is_read_by_dbt(file: str) -> bool:
+    """False for a Markdown or Python file that only lies in the project, such as a README or a DAG."""
+    mark = _MARKS.get(file[-3:].lower())
+    return not mark or bool(re.search(mark, Path(file).read_bytes()))
 
 
 def outlying_folders(project: Path, env: Mapping[str, str]) -> Iterator[Path]:

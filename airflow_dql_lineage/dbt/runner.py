@@ -1,26 +1,23 @@
 """Runs one dbt command: prepares its folder, packages and parse, has the engine run it, and judges the outcome."""
 
-import logging
 import shlex
-import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from airflow_dql_lineage.dbt import faults, packages
+from airflow_dql_lineage.dbt import faults
 from airflow_dql_lineage.dbt.engine import DriverEngine, Request
 from airflow_dql_lineage.dbt.errors import DbtProjectError, DbtRunError
+from airflow_dql_lineage.dbt.installed_packages import installed_packages
 from airflow_dql_lineage.dbt.invocation import Invocation
 from airflow_dql_lineage.dbt.kept_artifacts import KeptArtifacts, state_folders
 from airflow_dql_lineage.dbt.partial_parse import partial_parse_cache
 from airflow_dql_lineage.dbt.profiles import LogFilter
 from airflow_dql_lineage.dbt.results import Describe, Detail, Listener, Outcome, Plan
 from airflow_dql_lineage.dbt.work_folder import work_folder
-from airflow_dql_lineage.disk import build_once, is_full, private_folder
+from airflow_dql_lineage.disk import private_folder
 from airflow_dql_lineage.errors import DqlLineageError
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -88,7 +85,7 @@ class DbtRunner:
             arguments = [*invocation.command, *invocation.common_flags(work), "--target-path", str(target)]
             arguments += ["--write-json" if artifacts or write_json else "--no-write-json", *invocation.flags]
             try:
-                packages_dir = self._installed_packages(work)
+                packages_dir = installed_packages(invocation, work, lambda folder: self._run_deps(folder, work))
                 self._log_line(f"Running dbt {shlex.join(invocation.command)} in {invocation.project_dir}")
                 with (
                     partial_parse_cache(invocation, self.log_filter.profiles_text, packages_dir, target),
@@ -99,33 +96,15 @@ class DbtRunner:
                 if artifacts:
                     artifacts.keep(target)
 
-    def _installed_packages(self, work: Path) -> Path | None:
-        """The folder with the project's packages, unless it needs none from us. They are installed on first use."""
-        if not (folder := self.invocation.packages_dir()):
-            return None
-        try:
-            return build_once(folder, lambda _lock: self._install_packages(folder, work))
-        except (OSError, DbtProjectError) as error:
-            if isinstance(error, DbtProjectError) and not is_full(folder):
-                raise
-        log.warning("The packages are installed for this task alone, since %s cannot be written", folder.parent)
-        self._install_packages(private_folder(work / "packages"), work)
-        return work / "packages"
-
-    def _install_packages(self, folder: Path, work: Path) -> bool:
-        """Run `dbt deps`, and return whether the packages are now in the folder, and not in the project."""
-        project_dir = self.invocation.project_dir
-        log.info("Installing the project's packages in %s", folder)
-        if (project_dir / packages.LOCK_FILE).exists():
-            shutil.copyfile(project_dir / packages.LOCK_FILE, folder / packages.LOCK_FILE)
+    def _run_deps(self, folder: Path, work: Path) -> None:
+        """Run `dbt deps`, which puts `dbt_packages` and its lock file in the folder."""
         with self._engine.run(Request(["deps", *self.invocation.common_flags(work)], folder), ()) as outcome:
             pass
         error = self._error_of(outcome)
         if isinstance(error, DbtRunError) and not outcome.interrupted:
-            error = DbtProjectError(faults.PACKAGES_FAILED.format(project=project_dir))
+            error = DbtProjectError(faults.PACKAGES_FAILED.format(project=self.invocation.project_dir))
         if error:
             raise error
-        return (folder / "dbt_packages").exists()
 
     def _log_clean(self, line: str) -> None:
         if cleaned := self.log_filter.clean(line):

@@ -8,9 +8,9 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 
+from airflow_dql_lineage.caches import cache_key
 from airflow_dql_lineage.dbt.config import TestBehavior
 from airflow_dql_lineage.dbt.results import Json
-from airflow_dql_lineage.disk import cache_key
 from airflow_dql_lineage.group.graph import Graph, Node
 from airflow_dql_lineage.group.tasks import LaidOutTask
 

@@ -23,6 +23,7 @@ from airflow_dql_lineage import (
     ProjectConfig,
     RenderConfig,
     dbt_asset,
+    disk,
 )
 from airflow_dql_lineage.dbt.runner import DbtRunner
 from tests.support.dbt import run_dbt
@@ -169,13 +170,11 @@ def test_a_manifest_needs_no_folder_to_write_to(from_manifest, monkeypatch):
 
 
 def test_a_full_disk_skips_the_cache(from_manifest, tmp_path, monkeypatch, caplog):
-    write_text = Path.write_text
-
-    def write_to_full_disk(file, text):
+    def open_on_full_disk(file, *_, **__):
         file.touch()
-        write_text(Path("/dev/full"), text)
+        return Path("/dev/full").open("wb")
 
-    monkeypatch.setattr(Path, "write_text", write_to_full_disk)
+    monkeypatch.setattr(disk, "open", open_on_full_disk, raising=False)
     assert "customers_run" in graph(render(from_manifest))
     assert "No space left" in caplog.text
     assert [file.suffix for file in (tmp_path / "cache" / "layouts").iterdir()] == [".lock"]
@@ -264,6 +263,25 @@ def test_a_swap_of_links_renews_the_graph(tmp_path):
         (tmp_path / "link").symlink_to(commit)
         (tmp_path / "link").replace(tmp_path / "current")
         assert graph(render(project)) == {f"{commit}_run": []}
+
+
+def test_a_commit_in_a_new_folder_asks_dbt_only_if_it_touches_the_project(tmp_path, dbt_calls):
+    def deploy(commit, model):
+        files = {
+            "README.md": commit,
+            "dag.py": f"print({commit!r})",
+            "packages.yml": "packages: [local: ../kit]",
+            "../kit/dbt_project.yml": "name: kit",
+            f"../kit/models/{model}.sql": ONE,
+            "../profiles.yml": PROFILES,
+        }
+        shutil.rmtree(tmp_path / "versions", ignore_errors=True)
+        project = write_project(tmp_path / "versions" / commit, files)
+        profile = ProfileConfig(profiles_yml_filepath=project.parent / "profiles.yml")
+        return list(graph(render(ProjectConfig(project), profile))), len(dbt_calls)
+
+    assert [deploy("0a1b", "old"), deploy("2c3d", "old")] == [(["old_run"], 1)] * 2
+    assert deploy("4e5f", "new") == (["new_run"], 2)
 
 
 def test_dbt_answers_a_selector_and_an_unknown_one_is_named(shop):

@@ -1,6 +1,8 @@
 """A cache is never why dbt builds something stale."""
 
+import logging
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -114,23 +116,34 @@ def test_a_test_that_was_enabled_again_runs(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_local_package_and_a_seed_follow_a_swapped_link(tmp_path):
-    def deploy(revision):
+def test_each_commit_in_a_new_folder_is_built_as_it_is_with_no_more_work_than_its_change_needs(tmp_path, caplog):
+    """A link leads to the commit, as with git-sync, and the earlier commit is gone."""
+    caplog.set_level(logging.INFO)
+
+    def deploy(commit, rate, code):
         files = {
             "profiles.yml": PROFILES.replace("..", str(tmp_path)),
             "packages.yml": "packages: [{local: ../kit}]",
+            "README.md": commit,
             "../kit/dbt_project.yml": "name: kit",
-            "../kit/macros/rate.sql": f"{{% macro rate() %}}{revision}{{% endmacro %}}",
-            "seeds/codes.csv": f"code\n{revision}\n",
-            "models/priced.sql": "select {{ kit.rate() }} as rate, code from {{ ref('codes') }}",
+            "../kit/macros/rate.sql": f"{{% macro rate() %}}{rate}{{% endmacro %}}",
+            "../kit/seeds/sizes.csv": f"size\n{code}\n",
+            "seeds/codes.csv": "code\n1\n",
+            "models/priced.sql": f"select {{{{ kit.rate() }}}}, code * {code}, size from"
+            " {{ ref('codes') }}, {{ ref('sizes') }}",
         }
-        write_project(tmp_path / revision, files)
-        (tmp_path / "next").symlink_to(revision)
+        shutil.rmtree((tmp_path / "current").resolve(), ignore_errors=True)
+        write_project(tmp_path / commit, files)
+        (tmp_path / "next").symlink_to(commit)
         (tmp_path / "next").replace(tmp_path / "current")
-        run_dbt(tmp_path / "current" / "project", cache_dir=tmp_path / "cache")
-        return query(tmp_path, "from priced")
+        caplog.clear()
+        log = run_dbt(tmp_path / "current" / "project", cache_dir=tmp_path / "cache").log
+        return query(tmp_path, "from priced"), "Starting full parse" in log, "Installing" in caplog.text
 
-    assert [deploy("1"), deploy("2")] == [[(1, 1)], [(2, 2)]]
+    assert deploy("first", rate=1, code=1) == ([(1, 1, 1)], True, True)
+    assert deploy("readme", rate=1, code=1) == ([(1, 1, 1)], False, False)
+    assert deploy("model", rate=1, code=2) == ([(1, 2, 2)], False, False)
+    assert deploy("macro", rate=2, code=2) == ([(2, 2, 2)], True, False)
 
 
 def test_packages_are_installed_again_when_a_local_package_needs_others(tmp_path):

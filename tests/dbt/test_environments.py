@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from airflow_dql_lineage.caches import build_once
 from airflow_dql_lineage.dbt.environments import local_python, virtualenv_python
 from airflow_dql_lineage.dbt.errors import DbtEnvironmentError
-from airflow_dql_lineage.disk import build_once
 
 BIN = Path(sys.executable).parent
 ENTRY_POINT = "import sys\nfrom dbt.cli.main import cli\nsys.exit(cli())\n"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import uv
 
-from airflow_dql_lineage.disk import build_once
+from airflow_dql_lineage.caches import build_once
 
 # dbt-core 1.12 asks for a parser whose installation downloads a binary from outside the package index. It runs without.
 WITHOUT_DOWNLOAD = "dbt-core-experimental-parser; sys_platform == 'never'\n"
