@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 from airflow_dql_lineage.dbt.config import TestBehavior
+from airflow_dql_lineage.dbt.driver.shortcuts import name_behavior_source_quickly
 from airflow_dql_lineage.group.graph import Graph
 from airflow_dql_lineage.group.layout import Options, lay_out
 from tests.support.projects import write_project
@@ -156,6 +157,8 @@ NAMESAKES = {
               - {name: two_tags, data_tests: [not_null: {name: ok, config: {tags: [slow, costly]}}]}
               - {name: warns, data_tests: [not_null: {name: ok, config: {severity: warn}}]}
               - {name: meta, data_tests: [not_null: {name: ok, config: {meta: {team: sales, items: x}}}]}
+              - {name: few, data_tests: [not_null: {name: ok, config: {where: id>5}}]}
+              - {name: fewer, data_tests: [not_null: {name: ok, config: {where: id>6}}]}
               - {name: kind, data_tests: [unique: {name: ok}]}
               - {name: self, data_tests: [relationships: {name: ok, arguments: {to: "ref('a')", field: id}}]}
               - {name: wider, data_tests: [relationships: {name: ok, arguments: {to: "ref('b')", field: id}}]}
@@ -172,6 +175,8 @@ def parse(project):
     """The graph, and a function that asks dbt what a task selects."""
     from dbt.cli.main import dbtRunner
 
+    # Under pytest's deep stack, dbt would spend seconds of each command on reading source files.
+    name_behavior_source_quickly()
     where = ["--project-dir", str(project), "--profiles-dir", str(project), "--log-level-file", "none", "--quiet"]
     parsed = dbtRunner().invoke(["parse", *where])
     assert parsed.success, parsed.exception
@@ -208,10 +213,10 @@ def test_dbt_runs_each_node_in_its_own_task_alone(awkward, behavior):
 def test_of_tests_that_share_a_name_each_selected_one_runs_once_and_no_other(tmp_path):
     graph, ask = parse(write_project(tmp_path, NAMESAKES))
     tests = {node.entry["column_name"]: one for one, node in graph.nodes.items() if node.is_test}
-    assert len(tests) == 10
+    assert len(tests) == 12
     cases = [
         (Options(), []),
-        (Options(), ["tagged", "warns", "wider"]),
+        (Options(), ["tagged", "warns", "wider", "few"]),
         (Options(TestBehavior.BUILD), ["two_tags", "meta", "kind", "nested"]),
         (Options(), ["plain", "alike", "self"]),
         (Options(TestBehavior.AFTER_ALL, selection_is_known=False), ["tagged", "two_tags", "warns", "wider"]),
