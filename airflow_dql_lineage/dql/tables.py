@@ -12,7 +12,8 @@ from airflow_dql_lineage.dql.graph import Node, Step
 from airflow_dql_lineage.dql.manifest import DbtModel, DqlManifest
 from airflow_dql_lineage.dql.names import Names
 from airflow_dql_lineage.lineage.datasets import dataset_facets
-from airflow_dql_lineage.lineage.identity import Dataset, file_dataset, logical_namespace
+from airflow_dql_lineage.lineage.file_names import DQL_PROJECT, KnownProject, file_dataset
+from airflow_dql_lineage.lineage.identity import Dataset, logical_namespace
 from airflow_dql_lineage.lineage.manifest import is_relation
 from airflow_dql_lineage.lineage.naming import dotted
 from airflow_dql_lineage.lineage.processor import Processor
@@ -42,7 +43,7 @@ class Tables(ABC):
     dialects: tuple[str | None, ...] = LIKELY_DIALECTS
 
     def __init__(self, manifest: DqlManifest, dbt_nodes: Iterable[DbtNode]) -> None:
-        self._root = Path(manifest.project_root)
+        self._project = KnownProject(DQL_PROJECT, Path(manifest.project_root), manifest.project)
         self._unknown_place = logical_namespace("dql", manifest.project)
         self._others: dict[Dataset, Node] = {}
         self._by_id = {node.unique_id: node for node in dbt_nodes}
@@ -71,7 +72,7 @@ class Tables(ABC):
         return []
 
     def file(self, location: str) -> Node:
-        dataset = file_dataset(location, self._root)
+        dataset = file_dataset(location, self._project.folder, self._project)
         return self._others.setdefault(dataset, Node(dataset, is_physical=True))
 
     def unplaced(self, written: TableName) -> Node:
@@ -204,7 +205,8 @@ class PhysicalTables(Tables):
         return iter(())
 
     def file(self, location: str) -> Node:
-        return self._node(Relation(self._relations.warehouse.renames.apply(file_dataset(location, self._root))))
+        dataset = file_dataset(location, self._project.folder, self._project, self._relations.project)
+        return self._node(Relation(self._relations.warehouse.renames.apply(dataset), is_file=True))
 
     def _dbt_node(self, node: Json) -> DbtNode:
         table = self._relations.name_of(node) if is_relation(node) and not is_external(node) else None

@@ -133,8 +133,8 @@ class CompiledProject(DbtRunLineage):
         self._former = former
         built = connected.manifest.relations(result.unique_id for result in artifacts.results)
         catalog = _InputsOnly(self._today, built)
-        warehouse, folder = self._today.warehouse, self._today.project_dir
-        super().__init__(DbtProject(connected.manifest, Relations(warehouse, catalog, folder)), (), masker)
+        relations = Relations(self._today.warehouse, catalog, self._today.project_dir, self._today.project.name)
+        super().__init__(DbtProject(connected.manifest, relations), (), masker)
         self._today.catalog.look_up(self._today.name_of(node) for node in built if node["resource_type"] == "seed")
 
     def events(self) -> Iterator[JobEvent]:

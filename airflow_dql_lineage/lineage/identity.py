@@ -1,22 +1,18 @@
 """A dataset's identity, and the user's table of other identities."""
 
-import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path, PurePath
 from typing import Any, Self
-from urllib.parse import urlsplit
 
 from airflow_dql_lineage import settings
 from airflow_dql_lineage.errors import DqlLineageError
-from airflow_dql_lineage.urls import with_users_masked, without_credentials
+from airflow_dql_lineage.urls import with_users_masked
 
 Fields = Iterable[str | tuple[str, str | None]] | Mapping[str, str | None]
 
 # Marquez takes a column without a type for a new one in each event, and then cannot show its lineage.
 UNKNOWN_TYPE = "UNKNOWN"
-OBJECT_STORES = {"s3a": "s3", "s3n": "s3", "gcs": "gs"}
 _SECRET_SETTING = re.compile(
     r"\?[\w.%-]+=|(?:^|[;&#\s])(?:password|pwd|\w*token|\w*secret|accountkey)\s*=", re.IGNORECASE
 )
@@ -54,16 +50,6 @@ def logical_namespace(*parts: str) -> str:
     return f"logical://{namespace_part('/'.join(parts))}"
 
 
-def file_dataset(location: str | PurePath, folder: Path) -> Dataset:
-    """A local file, relative to the folder, or a URL without its credentials and query."""
-    text = str(location).removeprefix("file://")
-    if "://" not in text:
-        return Dataset("file", os.path.normpath(folder / (Path(text).expanduser() if text.startswith("~/") else text)))
-    url = urlsplit(without_credentials(text))
-    host = ":".join(map(namespace_part, url.netloc.split(":")))
-    return Dataset(f"{OBJECT_STORES.get(url.scheme, url.scheme)}://{host}", url.path.lstrip("/") or "/")
-
-
 def check_identity(namespace: str, name: str) -> None:
     """Refuse what holds a credential or a signed URL. The message does not quote it."""
     for text in (namespace, name):
@@ -76,7 +62,10 @@ def check_identity(namespace: str, name: str) -> None:
 
 
 class Renames:
-    """Maps a namespace to another, or one dataset, written `namespace/name`, to another namespace and name."""
+    """Maps a namespace to another, or one dataset, written `namespace/name`, to another namespace and name.
+
+    A key that ends in `*` maps all that begins so, and a `*` at the end of its value stands for the rest.
+    """
 
     def __init__(self, mapping: Any = None) -> None:
         mapping = mapping or {}
@@ -85,13 +74,28 @@ class Renames:
                 'dataset_names must be a JSON object whose values are a namespace, or {"namespace": ..., "name": ...}.'
             )
         self._mapping = {old: {"namespace": new} if isinstance(new, str) else new for old, new in mapping.items()}
+        self._prefixes = sorted((old[:-1] for old in mapping if str(old).endswith("*")), key=len, reverse=True)
 
     def apply(self, dataset: Dataset) -> Dataset:
+        """Where several keys fit, the longer one has the last word."""
+        namespace, whole = dataset.namespace, f"{dataset.namespace}/{dataset.name}"
         changes = {
-            **self._mapping.get(dataset.namespace, {}),
-            **self._mapping.get(f"{dataset.namespace}/{dataset.name}", {}),
+            **self._by_prefix("namespace", namespace, 0),
+            **self._mapping.get(namespace, {}),
+            **self._by_prefix("name", whole, len(namespace) + 1),
+            **self._mapping.get(whole, {}),
         }
         return replace(dataset, **changes)
+
+    def _by_prefix(self, part: str, text: str, start: int) -> dict[str, Any]:
+        """The changes of the longest prefix that ends within this part, which is the text from `start` on."""
+        for prefix in self._prefixes:
+            if start <= len(prefix) < len(text) and text.startswith(prefix):
+                changes = dict(self._mapping[f"{prefix}*"])
+                if changes.get(part, "").endswith("*"):
+                    changes[part] = changes[part][:-1] + text[len(prefix) :]
+                return changes
+        return {}
 
 
 def configured_renames() -> Renames:

@@ -74,7 +74,6 @@ class Masker:
 
     :param in_text: Takes every secret out of a text.
     :param in_name: Takes those out of a name that were put there, and are not there by chance.
-    :param folder: The project's. Its path is where the files are, and holds no secret.
     :param is_hand_written: Whether a column's name that looks like an expression is one that somebody chose.
     """
 
@@ -82,16 +81,14 @@ class Masker:
         self,
         in_text: Mask = str,
         in_name: Mask = str,
-        folder: object = None,
         is_hand_written: Callable[[str], bool] = lambda _: False,
     ) -> None:
         self._is_hand_written = is_hand_written
         self._text, self._name = cache(in_text), cache(in_name)
-        self._folder = f"{folder}/" if folder else ""
         kinds: dict[str, Mask] = {
             "label": self.label,
             "namespace": self._namespace,
-            "path": self._path,
+            "local_path": self._local_path,
             "node_id": self.node_id,
             "column": self._column,
             "type": self._type,
@@ -103,7 +100,7 @@ class Masker:
 
     @classmethod
     def of(cls, secrets: ProjectSecrets) -> Self:
-        return cls(secrets.in_text, secrets.in_name, secrets.project_dir, secrets.is_quoted_identifier)
+        return cls(secrets.in_text, secrets.in_name, secrets.is_quoted_identifier)
 
     @classmethod
     def without_project(cls, mask: Mask) -> Self:
@@ -188,7 +185,7 @@ class Masker:
         if kind == "facets":
             return _unless_same(self.facets(value, dataset), value)
         if kind == "dataset_name":
-            kind = "path" if _FILE_STORES.match(dataset[0]) else "name"
+            kind = "local_path" if dataset[0] == "file" else "label" if _FILE_STORES.match(dataset[0]) else "name"
         return self._walk(value, facet, kind, dataset)
 
     def _distinct(self, dataset: tuple[str, str], column: str, masked: str) -> str:
@@ -198,9 +195,10 @@ class Masker:
             renamed[column] = next(name for name in _numbered(masked) if name not in renamed.values())
         return renamed[column]
 
-    def _path(self, path: str) -> str:
-        folder = self._folder if path.startswith(self._folder) else ""
-        return folder + self.label(path.removeprefix(folder))
+    def _local_path(self, path: str) -> str:
+        """Mask a file's name. Unless it is absolute, it begins with a project's, which is masked as in a node's id."""
+        project, slash, rest = path.partition("/")
+        return self._name(project) + slash + self.label(rest) if slash else self.label(path)
 
     def _namespace(self, namespace: str) -> str:
         """Mask a namespace. The stars are spelled in hex, since Marquez refuses them there."""

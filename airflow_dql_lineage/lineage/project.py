@@ -33,10 +33,11 @@ class DbtProject:
     ) -> Self:
         """The project that a plan tells of. Columns come from `describe`, and else from the stored tables."""
         manifest = Manifest(plan.manifest)
-        logical = (plan.connection["type"], manifest.metadata.get("project_name") or "dbt", plan.target)
+        name = manifest.metadata.get("project_name") or ""
+        logical = (plan.connection["type"], name or "dbt", plan.target)
         warehouse = Warehouse(plan.connection, logical, renames, dataset_namespace)
         catalog = Catalog(describe, warehouse.ignores_case, stored_tables)
-        return cls(manifest, Relations(warehouse, catalog, folder.absolute()))
+        return cls(manifest, Relations(warehouse, catalog, folder.absolute(), name))
 
     @classmethod
     def from_artifacts(

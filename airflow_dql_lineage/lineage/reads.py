@@ -69,7 +69,7 @@ class Reader:
             for name, location in self.query.file_tables.items():
                 reads.meanings[name] = replace(relations.file(location), table=relations.as_read(name))
         if self.node["resource_type"] == "seed":
-            found.append(relations.file(relations.seed_file(self.node)))
+            found.append(relations.seed_file(self.node))
         inputs: dict[Dataset, Relation] = {}
         for relation in found:
             first = inputs.setdefault(relation.dataset, relation)

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from airflow_dql_lineage.dbt.results import Json
 from airflow_dql_lineage.lineage.catalog import Catalog, Table
-from airflow_dql_lineage.lineage.identity import Dataset, file_dataset
+from airflow_dql_lineage.lineage.file_names import DBT_PROJECT, KnownProject, file_dataset, project_file
+from airflow_dql_lineage.lineage.identity import Dataset
 from airflow_dql_lineage.lineage.manifest import config, meta
 from airflow_dql_lineage.lineage.naming import Warehouse, dotted
 from airflow_dql_lineage.sql import Query, SqlError, TableName, parse_query, parse_table_name
@@ -23,10 +24,11 @@ class Relation:
 
 
 class Relations:
-    def __init__(self, warehouse: Warehouse, catalog: Catalog, project_dir: Path) -> None:
+    def __init__(self, warehouse: Warehouse, catalog: Catalog, project_dir: Path, project_name: str = "") -> None:
         self.warehouse = warehouse
         self.catalog = catalog
         self.project_dir = project_dir
+        self.project = KnownProject(DBT_PROJECT, project_dir, project_name)
         self._names: dict[tuple[str | None, ...], TableName] = {}
 
     def name_of(self, node: Json) -> TableName:
@@ -49,7 +51,8 @@ class Relations:
         return Relation(self.warehouse.dataset(self.catalog.stored_name(name)), node, self.catalog.find(name))
 
     def file(self, location: str | Path, node: Json | None = None) -> Relation:
-        return Relation(self.warehouse.renames.apply(file_dataset(location, self.project_dir)), node, is_file=True)
+        dataset = file_dataset(location, self.project_dir, self.project)
+        return Relation(self.warehouse.renames.apply(dataset), node, is_file=True)
 
     def files(self, query: Query, node: Json | None = None) -> list[Relation]:
         """The files that a query reads, each with the columns that its readers find in it."""
@@ -101,8 +104,10 @@ class Relations:
         table = self.catalog.find(self.name_of(node))
         return replace(self.file(location), table=table)
 
-    def seed_file(self, node: Json) -> Path:
-        return Path(self.project_dir, node.get("root_path") or "", node["original_file_path"])
+    def seed_file(self, node: Json) -> Relation:
+        """Named from the manifest alone, as the seed's package may be in a cache or on another machine."""
+        dataset = project_file(node["package_name"], node["original_file_path"])
+        return Relation(self.warehouse.renames.apply(dataset), is_file=True)
 
 
 def is_external(node: Json) -> bool:

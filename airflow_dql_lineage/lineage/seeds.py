@@ -12,7 +12,7 @@ from airflow_dql_lineage.sql import Column
 
 def seed_columns(node: Json, relations: Relations) -> tuple[Column, ...] | None:
     # The run may have been made on another machine, with the project in another place.
-    file = relations.seed_file(node)
+    file = relations.project_dir / (node.get("root_path") or "") / node["original_file_path"]
     if not file.exists():
         file = relations.project_dir / node["original_file_path"]
     try:

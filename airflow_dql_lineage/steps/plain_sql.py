@@ -13,7 +13,8 @@ from airflow_dql_lineage.errors import DqlLineageError
 from airflow_dql_lineage.lineage.catalog import Table
 from airflow_dql_lineage.lineage.columns import ColumnLineage, InputColumn, input_columns, without_unnamed
 from airflow_dql_lineage.lineage.datasets import column_lineage_facet, table_facets
-from airflow_dql_lineage.lineage.identity import Dataset, configured_renames, file_dataset, logical_namespace
+from airflow_dql_lineage.lineage.file_names import file_dataset
+from airflow_dql_lineage.lineage.identity import Dataset, configured_renames, logical_namespace
 from airflow_dql_lineage.lineage.naming import dotted
 from airflow_dql_lineage.lineage.relations import Relation
 from airflow_dql_lineage.sql import (

@@ -8,13 +8,13 @@ from typing import Any
 
 from openlineage.client.facet_v2 import schema_dataset
 
+from airflow_dql_lineage.lineage.file_names import file_dataset
 from airflow_dql_lineage.lineage.identity import (
     UNKNOWN_TYPE,
     Dataset,
     DatasetNameError,
     Fields,
     check_identity,
-    file_dataset,
     logical_namespace,
 )
 from airflow_dql_lineage.version import PRODUCER

@@ -66,13 +66,13 @@ def test_inputs_carry_the_columns_that_lineage_needs_and_the_same_in_every_event
 def test_files_keep_their_place_and_lose_their_credentials():
     sql = "select 1 as a from read_csv_auto('./data/a.csv'), 'https://ann:hunter2@files/b.parquet?sig=hunter2'"
     events = snapshot(manifest(block("b", sql)))
-    assert events.inputs(B) == {"/project/data/a.csv", "b.parquet"}
+    assert events.inputs(B) == {"shop/data/a.csv", "b.parquet"}
     assert "hunter2" not in str(events)
 
 
 def test_a_column_of_a_file_is_traced():
     events = snapshot(manifest(block("b", "select sum(amount) as a from read_csv_auto('./data/a.csv') where paid")))
-    assert events.column_edges == {("/project/data/a.csv", "amount", B, "a")}
+    assert events.column_edges == {("shop/data/a.csv", "amount", B, "a")}
     assert "schema" not in events[-1]["inputs"][0]["facets"]
 
 

@@ -88,8 +88,8 @@ def test_a_column_dropped_from_an_ephemeral_model_breaks_its_reader(changes):
     }
 
 
-def test_a_column_dropped_from_a_written_file_breaks_its_reader(changes, changed):
-    assert changes[f"removed {changed[1]}/exported.parquet.city"] == {"imported.city"}
+def test_a_column_dropped_from_a_written_file_breaks_its_reader(changes):
+    assert changes["removed shop/exported.parquet.city"] == {"imported.city"}
 
 
 def test_readers_that_were_mended_or_deleted_do_not_break(changes):

@@ -133,11 +133,11 @@ def test_tables_read_without_ref_go_by_the_warehouses_spelling(events, project):
     assert columns_of(found["archive.main.orders"]) == {"order_id": "INTEGER"}
 
 
-def test_files_are_inputs_and_an_external_source_is_no_table(events, project):
+def test_files_are_inputs_and_an_external_source_is_no_table(events):
     assert [(one["namespace"], name) for name, one in inputs(events, "files").items()] == [
-        ("file", f"{project}/data/rates.csv")
+        ("file", "shop/data/rates.csv")
     ]
-    assert list(inputs(events, "towns")) == [f"{project}/seeds/towns.csv"]
+    assert list(inputs(events, "towns")) == ["shop/seeds/towns.csv"]
 
 
 def test_what_cannot_be_established_is_left_out_with_the_reason(events):

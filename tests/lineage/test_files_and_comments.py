@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from airflow_dql_lineage.lineage.identity import file_dataset
+from airflow_dql_lineage.lineage.file_names import file_dataset
 from tests.support.dbt import run_dbt
 from tests.support.events import columns_of, problems_of
 from tests.support.projects import write_project

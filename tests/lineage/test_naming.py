@@ -10,9 +10,11 @@ import pytest
 
 from airflow_dql_lineage.dbt.driver.connection import connection_fields
 from airflow_dql_lineage.lineage.catalog import Catalog
-from airflow_dql_lineage.lineage.identity import Dataset, DatasetNameError, Renames, file_dataset, namespace_part
+from airflow_dql_lineage.lineage.file_names import DQL_PROJECT, KnownProject, file_dataset
+from airflow_dql_lineage.lineage.identity import Dataset, DatasetNameError, Renames, namespace_part
 from airflow_dql_lineage.lineage.naming import Warehouse
 from airflow_dql_lineage.lineage.relations import Relations
+from airflow_dql_lineage.steps.step_datasets import given_datasets
 
 MARQUEZ_NAMESPACE = re.compile(r"[a-zA-Z0-9_\-.:/@+;=]{1,1024}")
 QUOTED, BARE, TICKED = '"Db"."Sales"."Orders"', "Db.Sales.Orders", "`Db`.`Sales`.`Orders`"
@@ -93,6 +95,70 @@ def test_any_two_paths_give_two_namespaces_that_marquez_accepts():
 )
 def test_files(location, namespace, name):
     assert file_dataset(location, Path("/project")) == Dataset(namespace, name)
+
+
+@pytest.mark.parametrize(
+    ("location", "name"),
+    [
+        ("v1/dbt/data/*.csv", "shop/data/*.csv"),
+        ("current/dbt/models/../data/*.csv", "shop/data/*.csv"),
+        ("shortcut/a.csv", "shop/data/a.csv"),
+        ("v1/dbt/mounted/a.csv", "shop/mounted/a.csv"),
+        ("v1/dbt/dbt_packages/linked/a.csv", "kit/a.csv"),
+        ("v1/kit/a.csv", "kit/a.csv"),
+        ("v1/dbt/reports/a.csv", "shop/reports/a.csv"),
+        ("v1/reports/a.csv", "insights/a.csv"),
+        ("gone/a.csv", "compiled_elsewhere/a.csv"),
+        ("v1/dbt2/a.csv", "{folder}/v1/dbt2/a.csv"),
+    ],
+)
+def test_a_file_in_a_project_goes_by_that_project_however_it_is_reached(tmp_path, location, name):
+    for folder in ("v1/dbt/data", "v1/dbt/dbt_packages", "v1/dbt/reports", "v1/kit", "v1/reports", "volume"):
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "v1/dbt/dbt_project.yml").write_text("name: shop")
+    (tmp_path / "v1/kit/dbt_project.yml").write_text("name: kit")
+    for folder in ("v1/reports", "v1/dbt/reports"):
+        (tmp_path / folder / "dql.config.json").write_text('{\n\t"project": "insights"\n}')
+    links = {"current": "v1", "shortcut": "v1/dbt/data", "v1/dbt/mounted": "volume"}
+    for link, target in (links | {"v1/dbt/dbt_packages/linked": "v1/kit"}).items():
+        (tmp_path / link).symlink_to(tmp_path / target)
+    expected = Dataset("file", name.format(folder=tmp_path))
+    assert (
+        file_dataset(location, tmp_path, KnownProject(DQL_PROJECT, tmp_path / "gone", "compiled_elsewhere")) == expected
+    )
+    if not location.startswith("gone"):
+        assert given_datasets(tmp_path / location) == [expected]
+
+
+def test_a_seed_goes_by_its_package_wherever_that_is():
+    relations = Relations(Warehouse({"type": "duckdb"}, ()), Catalog(None, True), Path("/project"), "shop")
+    seed = {"package_name": "kit", "root_path": "/cache/0a1b/kit", "original_file_path": "./seeds/a.csv"}
+    assert relations.seed_file(seed).dataset == Dataset("file", "kit/seeds/a.csv")
+    assert relations.file("/project/seeds/a.csv").dataset == Dataset("file", "shop/seeds/a.csv")
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (("file", "/mnt/lake/a/b.csv"), ("s3://lake", "a/b.csv")),
+        (("file", "/mnt/lake/logs/1.csv"), ("s3://lake", "logs")),
+        (("file", "/mnt/lake/logs/index.csv"), ("s3://lake", "index")),
+        (("file", "/mnt/lakeside.csv"), ("file", "/mnt/lakeside.csv")),
+        (("duckdb:///versions/0a1b/w.duckdb", "w.main.t"), ("duckdb:///w.duckdb", "w.main.t")),
+        (("postgres://proxy:1", "a.b.c"), ("postgres://db:1", "a.b.c")),
+        (("postgres://proxy:1", "blue.b.c"), ("postgres://db:1", "shop.b.c")),
+    ],
+)
+def test_dataset_names_maps_a_prefix(old, new):
+    mapping = {
+        "file//mnt/lake/*": {"namespace": "s3://lake", "name": "*"},
+        "file//mnt/lake/logs/*": {"namespace": "s3://lake", "name": "logs"},
+        "file//mnt/lake/logs/index.csv": {"name": "index"},
+        "duckdb:///versions/*": "duckdb:///w.duckdb",
+        "postgres://proxy:*": "postgres://db:*",
+        "postgres://proxy:1/blue.*": {"name": "shop.*"},
+    }
+    assert Renames(mapping).apply(Dataset(*old)) == Dataset(*new)
 
 
 def test_dataset_names_maps_a_namespace_or_one_dataset():

@@ -105,10 +105,10 @@ def test_names_that_only_look_like_a_password_stay_whole(run):
     assert ("warehouse.analytics.people", "analytics_id", DAILY, "analytics_id") in run.events.column_edges
 
 
-def test_a_secret_that_env_var_put_into_a_name_is_masked_even_if_it_is_a_word(run, project):
+def test_a_secret_that_env_var_put_into_a_name_is_masked_even_if_it_is_a_word(run):
     assert list(columns_of(run.events.written["warehouse.analytics.t_***"])) == ["falcon_id"]
     assert run.events.last("shop.aliased")["job"]["facets"]["dbt_node"]["alias"] == "t_***"
-    assert (f"{project}/data/***/***.csv", "id", "warehouse.analytics.filed", "id") in run.events.column_edges
+    assert ("shop/data/***/***.csv", "id", "warehouse.analytics.filed", "id") in run.events.column_edges
 
 
 def test_masked_columns_have_one_name_in_all_facets(run):
