@@ -4,12 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from openlineage.client.facet_v2 import data_quality_assertions_dataset, test_run
-
 from airflow_dql_lineage.dbt.results import Json, NodeResult, Status
 from airflow_dql_lineage.lineage.catalog import Table
 from airflow_dql_lineage.lineage.manifest import TEST_TYPES, Manifest, config
-from airflow_dql_lineage.lineage.processor import expected_from_test_config
+from airflow_dql_lineage.lineage.newer_facets import Assertion, TestExecution
 from airflow_dql_lineage.lineage.reads import Reader
 
 PERIOD_SECONDS = {"minute": 60, "hour": 3600, "day": 86400}
@@ -56,15 +54,14 @@ class TestGroups:
         return [group for group in groups if group.results]
 
 
-def execution(test: Json, result: NodeResult, include_sql: bool) -> test_run.TestExecution:
+def execution(test: Json, result: NodeResult, include_sql: bool) -> TestExecution:
     severity = _severity(test, result)
-    details = test_run.TestExecution(
+    details = TestExecution(
         name="freshness" if test["resource_type"] == "source" else test["name"],
         status="pass" if result.status == Status.PASS else "fail",
         severity=severity,
         type=_kind(test),
         description=(test["resource_type"] != "source" and test.get("description")) or None,
-        params=None,
     )
     if result.freshness:
         details.actual = f"{result.freshness.age_seconds:.0f} s"
@@ -73,23 +70,21 @@ def execution(test: Json, result: NodeResult, include_sql: bool) -> test_run.Tes
             details.expected = f"<= {limit['count'] * PERIOD_SECONDS[limit['period']]} s"
     elif result.failures is not None:
         details.actual = str(result.failures)
-        details.expected = expected_from_test_config(config(test), severity)
+        details.expected = _allowed_failures(test, severity)
     if include_sql and (sql := result.compiled_code or test.get("compiled_code")):
         details.content, details.contentType = sql, "sql"
     return details
 
 
-def assertion(
-    test: Json, details: test_run.TestExecution, table: Table | None
-) -> data_quality_assertions_dataset.Assertion:
+def assertion(test: Json, details: TestExecution, table: Table | None) -> Assertion:
     # column_name may be an expression, which is SQL and no column.
     written = str(test.get("column_name") or "").strip('"`')
     if table:
         column = next((column.name for column in table.columns if column.name.lower() == written.lower()), None)
     else:
         column = written if written.isidentifier() else None
-    return data_quality_assertions_dataset.Assertion(
-        assertion=details.type or "",
+    return Assertion(
+        assertion=details.type,
         success=details.status == "pass",
         column=column,
         severity=details.severity,
@@ -97,8 +92,13 @@ def assertion(
         description=details.description,
         expected=details.expected,
         actual=details.actual,
-        params=None,
     )
+
+
+def _allowed_failures(test: Json, severity: str) -> str:
+    """The test's threshold, as OpenLineage's dbt integration words it."""
+    threshold = str(config(test).get(f"{severity}_if") or "!= 0")
+    return "0" if threshold.replace(" ", "") == "!=0" else threshold
 
 
 def _kind(test: Json) -> str:

@@ -6,7 +6,6 @@ from typing import Any
 
 from openlineage.client.event_v2 import InputDataset, OutputDataset
 from openlineage.client.facet_v2 import (
-    data_quality_assertions_dataset,
     documentation_job,
     error_message_run,
     external_query_run,
@@ -15,7 +14,6 @@ from openlineage.client.facet_v2 import (
     processing_engine_run,
     sql_job,
     tags_run,
-    test_run,
 )
 
 from airflow_dql_lineage.dbt.results import Json, NodeResult, parse_time
@@ -26,6 +24,7 @@ from airflow_dql_lineage.lineage.events import NodeRun
 from airflow_dql_lineage.lineage.facets import DbtResultRunFacet, extraction_error
 from airflow_dql_lineage.lineage.manifest import Manifest, config, tags
 from airflow_dql_lineage.lineage.naming import Warehouse
+from airflow_dql_lineage.lineage.newer_facets import DataQualityAssertionsDatasetFacet, TestRunFacet
 from airflow_dql_lineage.lineage.processor import Processor
 from airflow_dql_lineage.lineage.relations import Relation
 from airflow_dql_lineage.version import PRODUCER, __version__
@@ -79,11 +78,11 @@ class NodeRuns:
         details = [
             checks.execution(test, result, self._include_sql) for test, result in zip(tests, group.results, strict=True)
         ]
-        run.result_facets["test"] = test_run.TestRunFacet(details, producer=PRODUCER)
+        run.result_facets["test"] = TestRunFacet(details, producer=PRODUCER)
         # A unit test runs on made-up rows, and so says nothing about the relation.
         on_data = [pair for pair in zip(tests, details, strict=True) if pair[0]["resource_type"] != "unit_test"]
         for relation in tested if on_data else ():
-            facet: Any = data_quality_assertions_dataset.DataQualityAssertionsDatasetFacet(
+            facet: Any = DataQualityAssertionsDatasetFacet(
                 [checks.assertion(test, detail, relation.table) for test, detail in on_data], producer=PRODUCER
             )
             # The spec has it among the input facets; Marquez shows it only from the others.

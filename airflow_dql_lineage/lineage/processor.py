@@ -1,6 +1,6 @@
 """What we take from OpenLineage's dbt processor, so that our names and facets are the ones receivers know.
 
-No other module imports that library. Its own loop is not used: it needs a finished run, stops at ephemeral models,
+Its own loop is not used: it needs a finished run, stops at ephemeral models,
 leaves out seeds, and puts SQL and `meta` into events.
 """
 
@@ -8,14 +8,12 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-import attrs
 from openlineage.common.provider.dbt import facets
-from openlineage.common.provider.dbt.processor import DbtArtifactProcessor, ModelNode, expected_from_test_config
+from openlineage.common.provider.dbt.processor import DbtArtifactProcessor
 
 from airflow_dql_lineage.dbt.results import Json
+from airflow_dql_lineage.lineage.newer_facets import DbtExposuresDatasetFacet, DbtModelDatasetFacet
 from airflow_dql_lineage.version import PRODUCER
-
-__all__ = ["Processor", "expected_from_test_config"]
 
 
 class Processor(DbtArtifactProcessor):  # type: ignore[misc]
@@ -32,20 +30,18 @@ class Processor(DbtArtifactProcessor):  # type: ignore[misc]
         found = self.get_query_id({"adapter_response": response}) if response else None
         return str(found) if found else None
 
-    def model_facets(self, node: Json) -> Json:
+    @staticmethod
+    def model_facets(node: Json) -> Json:
         """How the relation is materialised."""
-        described = ModelNode(type=node["resource_type"], metadata_node={**node, "columns": {}, "meta": {}})
-        facet = self.extract_dataset_data(described, None, has_facets=True)[2].get("dbt_model")
-        if facet and facet.config.incremental:
-            facet.config.incremental.incremental_predicates = None  # These are SQL.
-            facet.config.incremental.unique_key = [
-                key for key in facet.config.incremental.unique_key or () if key.isidentifier()
-            ] or None
-        return {"dbt_model": attrs.evolve(facet, producer=PRODUCER)} if facet else {}
+        config = node.get("config") or {}
+        described = _given(config, "materialized", "access", "owner", "group")
+        if config.get("materialized") == "incremental":
+            described["incremental"] = _incremental(config)
+        return {"dbt_model": DbtModelDatasetFacet(described, producer=PRODUCER)} if described else {}
 
     @staticmethod
     def exposures_facet(exposures: list[Json]) -> Any:
-        return facets.DbtExposuresDatasetFacet(exposures=exposures, producer=PRODUCER)
+        return DbtExposuresDatasetFacet(exposures=exposures, producer=PRODUCER)
 
     @staticmethod
     def node_facet(node: Json) -> Any:
@@ -60,3 +56,30 @@ class Processor(DbtArtifactProcessor):  # type: ignore[misc]
             dbt_runtime="core",
             producer=PRODUCER,
         )
+
+
+def _incremental(config: Json) -> Json:
+    """How an incremental model is updated. Its predicates are SQL, and so stay out."""
+    strategy, partition = config.get("incremental_strategy"), config.get("partition_by")
+    if isinstance(partition, dict):
+        partition = _given(partition, "field", "data_type", "granularity")
+    else:
+        partition = _given({"columns": _columns(partition)}, "columns")
+    described = {
+        "strategy": strategy or None,
+        "unique_key": _columns(config.get("unique_key")) or None,
+        "partition_by": partition or None,
+        **_given(config, "on_schema_change", "full_refresh"),
+        **(_given(config, "event_time", "batch_size", "begin", "lookback") if strategy == "microbatch" else {}),
+    }
+    return _given(described, *described)
+
+
+def _columns(written: Any) -> list[str]:
+    """The columns in a config that takes one or a list. An expression is SQL, and is left out."""
+    listed = written if isinstance(written, list) else [written]
+    return [one for one in listed if isinstance(one, str) and one.isidentifier()]
+
+
+def _given(config: Json, *names: str) -> Json:
+    return {name: config[name] for name in names if config.get(name) not in (None, "", [])}
