@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from sqlglot import exp
+from sqlglot import Parser, exp
 
 from airflow_dql_lineage.sql.dialects import Rules, rules_for
 from airflow_dql_lineage.sql.guard import guarded
@@ -63,9 +63,7 @@ def parse_query(sql: str, dialect: str | None) -> Query:
         tokens = rules.grammar.tokenize(sql)
         check_nesting(tokens)
         comments = tuple(comment for token in tokens for comment in token.comments)
-        statements = _statements(
-            rules.grammar.parser(max_nodes=node_budget(tokens)).parse(repaired(tokens, rules.name), sql)
-        )
+        statements = _statements(_parser(rules, node_budget(tokens)).parse(repaired(tokens, rules.name), sql))
         restore_columns(statements, tokens)
         references = References(statements, rules)
     return Query(
@@ -90,6 +88,14 @@ def parse_table_name(text: str, dialect: str | None) -> TableName | None:
             return None if item.alias and dialect != "bigquery" else table_name(item, query.rules)
     except SqlError:
         return None
+
+
+def _parser(rules: Rules, most_nodes: int) -> Parser:
+    """Athena's parser hands on to two others, and in older releases of sqlglot takes no limit for them."""
+    parser = rules.grammar.parser()
+    for name in ("_trino_parser", "_hive_parser"):
+        getattr(parser, name, parser).max_nodes = most_nodes
+    return parser
 
 
 def _statements(parsed: Sequence[exp.Expr | None]) -> tuple[exp.Expr, ...]:

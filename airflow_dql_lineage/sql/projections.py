@@ -13,10 +13,8 @@ from airflow_dql_lineage.sql.expressions import evaluate
 from airflow_dql_lineage.sql.files import function_name
 from airflow_dql_lineage.sql.guard import describe
 from airflow_dql_lineage.sql.scope import Scope
-from airflow_dql_lineage.sql.table_functions import function_fields
+from airflow_dql_lineage.sql.table_functions import function_fields, is_generator
 from airflow_dql_lineage.sql.values import Field, Relation, Role, Value, unknown_columns, wildcard
-
-_GENERATORS = (exp.Explode, exp.Inline, exp.Stack)
 
 
 def project(item: exp.Expr, scope: Scope) -> list[Field]:
@@ -37,7 +35,7 @@ def _project(item: exp.Expr, scope: Scope) -> list[Field]:
         return _starred(node, alias, scope)
     if isinstance(item, exp.Aliases):
         return Relation(function_fields(node, scope)).renamed([rules.stored(name) for name in item.expressions]).fields
-    if isinstance(node, _GENERATORS) and (fields := _generated(node, alias, scope)):
+    if is_generator(node, scope) and (fields := _generated(node, alias, scope)):
         return fields
     if rules.name in ("duckdb", "clickhouse") and (selectors := _selectors(node)):
         return _for_each_column(node, selectors, alias, scope)

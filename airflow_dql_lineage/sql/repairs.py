@@ -10,11 +10,14 @@ from sqlglot import exp
 from sqlglot.tokenizer_core import Token, TokenType
 
 _BEFORE_STATEMENT = {None, TokenType.L_PAREN, TokenType.R_PAREN, TokenType.SEMICOLON, TokenType.ALIAS}
+_LITERALS = (TokenType.STRING, TokenType.NUMBER)
 _DREMIO_VERSIONS = {"BRANCH", "TAG", "COMMIT", "REF", "REFERENCE", "SNAPSHOT"}
 
 
 def repaired(tokens: list[Token], dialect: str) -> list[Token]:
     """Give tokens with the same lineage."""
+    if dialect == "duckdb" and any(token.token_type is TokenType.MAP for token in tokens):
+        tokens = _with_map_keys_in_brackets(tokens)
     if dialect == "duckdb" and any(token.token_type in (TokenType.PIVOT, TokenType.UNPIVOT) for token in tokens):
         return _plain_pivots(tokens)
     return list(_without_versions(tokens)) if dialect == "dremio" else tokens
@@ -78,6 +81,25 @@ def _plain_pivots(tokens: Sequence[Token]) -> list[Token]:
             level.pivot_start = None
         elif kind is TokenType.VALUES and level.pivot_start is not None:  # `into name k values a, b`
             token = Token(TokenType.VAR, "value", token.line, token.col, token.start, token.end)
+        result.append(token)
+    return result
+
+
+def _with_map_keys_in_brackets(tokens: Sequence[Token]) -> list[Token]:
+    """Turn `map {t.a: b}` into `map {(t.a): b}`. Older releases of sqlglot take a bare column there for a name."""
+    result: list[Token] = []
+    key_starts: list[int | None] = [None]  # For each open bracket, if it is a map's.
+    for token in tokens:
+        kind, start = token.token_type, key_starts[-1]
+        if kind in (TokenType.L_PAREN, TokenType.L_BRACKET, TokenType.L_BRACE):
+            is_map = kind is TokenType.L_BRACE and result and result[-1].token_type is TokenType.MAP
+            key_starts.append(len(result) + 1 if is_map else None)
+        elif kind in (TokenType.R_PAREN, TokenType.R_BRACKET, TokenType.R_BRACE):
+            key_starts = key_starts[:-1] or [None]
+        elif start is not None and kind is TokenType.COMMA:
+            key_starts[-1] = len(result) + 1
+        elif start is not None and kind is TokenType.COLON and result[-1].token_type not in _LITERALS:
+            result[start:] = [Token(TokenType.L_PAREN, "("), *result[start:], Token(TokenType.R_PAREN, ")")]
         result.append(token)
     return result
 

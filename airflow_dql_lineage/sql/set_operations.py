@@ -20,6 +20,8 @@ from airflow_dql_lineage.sql.values import (
     with_distinct_names,
 )
 
+_LEFT_TO_RIGHT = ("oracle", "hive", "sqlite")
+
 
 class Branches:
     """Gathers a chain of set operations. Values merge once, at the end, so a long chain costs linear time."""
@@ -28,10 +30,14 @@ class Branches:
         self._rules = rules
         self._columns = [(field, [field.value]) for field in first.fields]
         self._keys = set(first.keys)
+        self._is_removing = False
 
     def add(self, operation: exp.SetOperation, branch: Relation) -> None:
         self._keys |= branch.keys
-        if isinstance(operation, exp.Except):  # Its rows only remove others.
+        # Older releases of sqlglot do not group `b intersect c` in `a except b intersect c`.
+        is_grouped = isinstance(operation, exp.Intersect) and self._rules.name not in _LEFT_TO_RIGHT
+        self._is_removing = isinstance(operation, exp.Except) or (self._is_removing and is_grouped)
+        if self._is_removing:  # Its rows only remove others.
             self._keys |= used_as(merge([field.value for field in branch.fields]).edges, Role.FILTER)
         elif operation.args.get("by_name"):
             self._add_by_name(operation, with_distinct_names(branch.fields))

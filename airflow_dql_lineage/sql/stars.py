@@ -133,6 +133,7 @@ def _compares(name: str, test: exp.Expr) -> bool:
         exp.Contains: lambda: text in name,
         exp.RegexpLike: lambda: re.search(text, name),
         exp.RegexpFullMatch: lambda: re.fullmatch(text, name),
+        exp.SimilarTo: lambda: re.fullmatch(text, name),
     }
     if type(test) not in comparisons:
         raise _UnknownTestError

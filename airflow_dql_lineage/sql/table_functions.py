@@ -41,15 +41,21 @@ def values_fields(node: exp.Values, scope: Scope) -> list[Field]:
     ]
 
 
+def is_generator(node: exp.Expr, scope: Scope) -> bool:
+    """Whether this item of a select list returns rows."""
+    return isinstance(node, exp.Explode | exp.Inline) or bool(_stack_arguments(node, scope))
+
+
 def function_fields(node: exp.Expr, scope: Scope, alias: str = "") -> list[Field]:
     """List the columns that a function returns, before any column list renames them."""
     if isinstance(node, exp.Unnest):
         return _unnest(node, scope, alias)
     if isinstance(node, exp.Explode | exp.Inline):
         return _explode(node, scope)
-    if isinstance(node, exp.Stack):
-        width = -(-len(node.expressions) // int(node.this.name))
-        cells = [evaluate(cell, scope) for cell in node.expressions]
+    if arguments := _stack_arguments(node, scope):
+        rows, *values = arguments
+        width = -(-len(values) // int(rows.name))
+        cells = [evaluate(cell, scope) for cell in values]
         return [Field(f"col{index}", merge(cells[index::width])) for index in range(width)]
     value = evaluate(node, scope).derived()
     name = function_name(node)
@@ -63,6 +69,14 @@ def function_fields(node: exp.Expr, scope: Scope, alias: str = "") -> list[Field
     if value.edges or value.gap:
         return [wildcard(value)]
     return [unknown_columns("it comes from a table function whose columns are unknown")]
+
+
+def _stack_arguments(node: exp.Expr, scope: Scope) -> list[exp.Expr]:
+    """The arguments, if this is Hive's STACK. Older releases of sqlglot have no class for it."""
+    if isinstance(node, exp.Anonymous):
+        is_stack = function_name(node) == "stack" and scope.rules.name in ("hive", "spark", "databricks")
+        return node.expressions if is_stack else []
+    return [node.this, *node.expressions] if node.key == "stack" else []
 
 
 def _usual_columns(function: str, scope: Scope) -> list[str]:
