@@ -1,4 +1,4 @@
-"""Every name of Airflow's OpenLineage provider that we use outside its `api` and `extractors` packages.
+"""Every name of Airflow's OpenLineage provider that we use outside its `extractors`, and what differs by its version.
 
 The provider may move any of these, so they are all here. Each is imported when it is used: a task whose lineage is off
 loads little of the provider, and one moved name costs only what needs it.
@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Self
 
 from airflow.providers.common.compat.sdk import get_current_context
@@ -19,6 +21,15 @@ if TYPE_CHECKING:
     from openlineage.client import OpenLineageClient
 
     from airflow_dql_lineage.lineage.events import Parent
+
+
+@dataclass(frozen=True)
+class _Switches:
+    """What an emission policy says, for a provider that has none."""
+
+    emit: bool
+    include_source_code: bool
+    extract_operator_metadata: bool = True
 
 
 @dataclass(frozen=True)
@@ -80,9 +91,24 @@ class AirflowTask:
         return OpenLineageAdapter().get_or_create_openlineage_client()
 
     def _policy(self) -> Any:
+        if not _provider_has("utils.emission_policy"):
+            from airflow.providers.openlineage.utils.utils import is_operator_disabled, is_selective_lineage_enabled
+
+            emit = not is_operator_disabled(self.operator) and is_selective_lineage_enabled(self.operator)
+            return _Switches(emit, conf.is_source_enabled())
         from airflow.providers.openlineage.utils.emission_policy import resolve_task_emission_policy
 
         return resolve_task_emission_policy(self.operator, self.instance.dag_id, self.instance.task_id)
+
+
+def emit_running_event(task_instance: Any, inputs: list[Any], outputs: list[Any]) -> None:
+    """Send a RUNNING event of the task's own run, through the listener's client."""
+    if _provider_has("api"):
+        from airflow.providers.openlineage.api import emit_dataset_lineage
+
+        emit_dataset_lineage(inputs=inputs, outputs=outputs, task_instance=task_instance)
+    elif inputs or outputs:
+        _listener().adapter.emit(_running_event(task_instance, inputs, outputs))
 
 
 def hook_seconds() -> float:
@@ -127,6 +153,35 @@ def stop_guessing_datasets(is_ours: Callable[[Any], bool]) -> None:
         return kind.extract_inlets_and_outlets(manager, lineage, task, *arguments, **keywords)
 
     manager.get_hook_lineage, manager.extract_inlets_and_outlets = get_hook_lineage, extract_inlets_and_outlets
+
+
+def _running_event(task_instance: Any, inputs: list[Any], outputs: list[Any]) -> Any:
+    """The event for a provider without `api`. It has the facets by which receivers tell which job it is about."""
+    from airflow.providers.openlineage.plugins import adapter, macros
+    from airflow.providers.openlineage.utils.utils import get_processing_engine_facet, get_task_parent_run_facet
+    from openlineage.client.event_v2 import Run, RunEvent, RunState
+
+    dag_run_id = adapter.OpenLineageAdapter.build_dag_run_id(
+        dag_id=task_instance.dag_id,
+        logical_date=macros._get_logical_date(task_instance),  # type: ignore[no-untyped-call]
+        clear_number=macros._get_dag_run_clear_number(task_instance),
+    )
+    parent = get_task_parent_run_facet(
+        parent_run_id=dag_run_id, parent_job_name=task_instance.dag_id, dr_conf=macros._get_dag_run_conf(task_instance)
+    )
+    return RunEvent(
+        eventType=RunState.RUNNING,
+        eventTime=datetime.now(UTC).isoformat(),
+        run=Run(macros.lineage_run_id(task_instance), {**parent, **get_processing_engine_facet()}),
+        job=adapter.OpenLineageAdapter._build_job(macros.lineage_job_name(task_instance), "TASK"),
+        inputs=inputs,
+        outputs=outputs,
+        producer=adapter._PRODUCER,
+    )
+
+
+def _provider_has(module: str) -> bool:
+    return find_spec(f"airflow.providers.openlineage.{module}") is not None
 
 
 def _listener() -> Any:

@@ -92,7 +92,7 @@ class Reporter(Listener):
             if self._lineage:
                 self._report(self._lineage.read(results))
             elif "extractionError" not in self.own_event.run_facets:
-                raise DqlLineageError("the driver cannot read this dbt's manifest. Use dbt-core 1.8 to 1.11.")
+                raise DqlLineageError("the driver cannot read this dbt's manifest. Use dbt-core 1.8 to 1.12.")
 
     def ended(self) -> None:
         with self._guard():

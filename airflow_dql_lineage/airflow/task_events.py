@@ -5,7 +5,6 @@ import logging
 from dataclasses import dataclass, field
 from typing import Any
 
-from airflow.providers.openlineage.api import emit_dataset_lineage
 from airflow.providers.openlineage.extractors import OperatorLineage
 from airflow.providers.openlineage.extractors.base import DefaultExtractor
 from openlineage.client.event_v2 import Dataset
@@ -75,7 +74,7 @@ def send_running_event(task_instance: Any, task: RunRef, node_name: str, run: No
 
 def _emit(task_instance: Any, inputs: list[Any], outputs: list[Any]) -> None:
     spare_from_provider([*inputs, *outputs])
-    emit_dataset_lineage(inputs=inputs, outputs=outputs, task_instance=task_instance)
+    provider.emit_running_event(task_instance, inputs, outputs)
 
 
 class DbtExtractor(DefaultExtractor):

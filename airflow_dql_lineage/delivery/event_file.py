@@ -9,6 +9,7 @@ from pathlib import Path
 from openlineage.client.serde import Serde
 from openlineage.client.transport.file import FileTransport, LocalFileHandler
 
+from airflow_dql_lineage.delivery.client_versions import local_path
 from airflow_dql_lineage.delivery.errors import Blame, DeliveryError, describe
 from airflow_dql_lineage.delivery.serialise import revive
 
@@ -23,7 +24,7 @@ class FileSender:
 
     def send(self, body: bytes) -> None:
         config, event = self._transport.config, revive(body)
-        path = Path(LocalFileHandler._to_local_path(self._transport._get_file_path(event)))
+        path = local_path(self._transport._get_file_path(event))
         text = Serde.to_json(event, indent=2 if config.debug_mode and not config.append else None)
         try:
             _append(path, f"{text}\n".encode())

@@ -13,6 +13,7 @@ import requests
 from openlineage.client.transport.http import HttpTransport
 
 from airflow_dql_lineage.delivery.address import is_whole_endpoint, posting_url
+from airflow_dql_lineage.delivery.client_versions import client_certificate
 from airflow_dql_lineage.delivery.errors import Blame, DeliveryError, TooLargeError, describe
 
 # These speak of the address, the credentials or the load, and would meet any other event too.
@@ -27,6 +28,7 @@ class HttpDestination:
 
     def __init__(self, transport: HttpTransport) -> None:
         self._transport = transport
+        self._certificate = client_certificate(transport)
         self._url = posting_url(transport.url, transport.endpoint)
         self.identity = _identity(self._url)
         self.label = "-".join(urlsplit(self.identity)[:2])
@@ -62,7 +64,7 @@ class HttpDestination:
             session.mount(self._transport.url, config.adapter)
         # Reading the proxy variables costs as much as a request, so it is not done for each.
         self._options = dict(
-            session.merge_environment_settings(self._url, {}, None, self._transport.verify, self._transport.cert),
+            session.merge_environment_settings(self._url, {}, None, self._transport.verify, self._certificate),
             timeout=self._transport.timeout,
             allow_redirects=False,
         )
@@ -76,7 +78,7 @@ class HttpDestination:
         request = session.prepare_request(requests.Request("POST", self._url, headers=headers, data=body))
         response = session.send(request, **self._options)
         # Like the client, never show a client certificate to another address.
-        for _ in range(0 if self._transport.cert else _MAX_REDIRECTS):
+        for _ in range(0 if self._certificate else _MAX_REDIRECTS):
             if response.status_code not in _KEEPS_THE_BODY or not response.next:
                 break
             previous, response = response, session.send(response.next, **self._options)
