@@ -63,23 +63,26 @@ def build_once(folder: Path, build: Callable[[int], bool | None], most_bytes: in
             folder.mkdir()
             if build(lock) is not False:
                 write_atomically(folder / READY, str(_size_of(folder)).encode())
+                # An environment may be built by one user, as in an image, for another.
+                (folder / READY).chmod(0o644)
                 _start_using(folder)
             if most_bytes is not None:
-                prune(folder.parent, most_bytes)
+                prune(folder.parent, most_bytes, only_built=True)
     return folder
 
 
-def prune(cache: Path, most_bytes: int) -> None:
+def prune(cache: Path, most_bytes: int, *, only_built: bool = False) -> None:
     """Remove the entries that have long been unused, and then the least recently used until the cache fits.
 
-    The newest entry always stays, and so does a folder that is in use or being built.
+    The newest entry always stays, and so does a folder that is in use or being built. `only_built` spares all that
+    `build_once` has not made, since a user may keep environments in a folder that holds other things.
     """
     entries = []
     with suppress(OSError):
-        # A user may keep environments in a folder that holds other things.
         for entry in (one for one in cache.iterdir() if re.match(r"[0-9a-f]{16}(?!\w|\.lock)", one.name)):
             with suppress(OSError, ValueError):
-                entries.append((*_last_use_and_size(entry), entry))
+                if not only_built or _build_lock(entry).exists():
+                    entries.append((*_last_use_and_size(entry), entry))
     total = 0
     for place, (used_at, size, entry) in enumerate(sorted(entries, reverse=True)):
         total += size
@@ -133,6 +136,7 @@ def _remove(entry: Path) -> None:
             fcntl.flock(mark, fcntl.LOCK_EX | fcntl.LOCK_NB)
             (entry / READY).unlink()
         shutil.rmtree(entry)
+        _build_lock(entry).unlink()
 
 
 def _build_lock(folder: Path) -> Path:
@@ -140,4 +144,5 @@ def _build_lock(folder: Path) -> Path:
 
 
 def _size_of(folder: Path) -> int:
-    return sum(Path(parent, name).lstat().st_size for parent, _, names in os.walk(folder) for name in names)
+    walk = os.walk(folder)
+    return sum(Path(parent, name).lstat().st_size for parent, folders, files in walk for name in (*folders, *files))

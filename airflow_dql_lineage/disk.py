@@ -59,10 +59,13 @@ def write_atomically(file: Path, content: bytes) -> None:
 @contextmanager
 def locked(file: Path) -> Iterator[int]:
     """Hold a lock that other processes wait for, and yield its descriptor. It ends with its last holder's life."""
-    with (private_folder(file.parent) / file.name).open("a") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            log.info("Waiting for another process to finish %s", file.with_suffix(""))
-            fcntl.flock(lock, fcntl.LOCK_EX)
-        yield lock.fileno()
+    while True:
+        with (private_folder(file.parent) / file.name).open("a") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                log.info("Waiting for another process to finish %s", file.with_suffix(""))
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            if os.fstat(lock.fileno()).st_nlink:  # Else it was pruned while we waited.
+                yield lock.fileno()
+                return

@@ -15,6 +15,14 @@ def without_credentials(url: str) -> str:
     return _USER.sub("", url).partition("?")[0]
 
 
+def place_of(url: str) -> str:
+    """A URL that is shown or only compared, without all that could be a credential: even a path up to an `@`.
+
+    The names of the outbox's folders are made from this, so its rule is part of the stored format.
+    """
+    return re.sub(r"://.*@", "://", url).partition("?")[0]
+
+
 def with_users_masked(text: str) -> str:
     """The text with stars for the user and password of each URL in it."""
     return _USER.sub("***@", text)

@@ -26,7 +26,6 @@ exec valgrind --tool=cachegrind --cache-sim=no --cachegrind-out-file=/dev/null '
 LEFT_OUT = {
     "nothing": (),
     "A calmer garbage collector": ("pause_collector", "collect_rarely"),
-    "Exit without teardown": ("exit_without_teardown",),
     "Kept JSON Schemas": ("keep_json_schemas",),
     "Behaviour flags": ("name_behavior_source_quickly",),
     "No unread debug events": ("skip_unread_debug_events",),

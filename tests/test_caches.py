@@ -3,7 +3,7 @@ import subprocess
 import sys
 import time
 
-from airflow_dql_lineage.caches import READY, UNUSED_SECONDS, cache_key, prune, read_cached, write_cached
+from airflow_dql_lineage.caches import READY, UNUSED_SECONDS, build_once, cache_key, prune, read_cached, write_cached
 
 BUILD = """
 import sys
@@ -43,6 +43,15 @@ def test_what_has_long_been_unused_goes_and_what_is_not_ours_stays(tmp_path):
     assert {path for path in tmp_path.iterdir() if path.suffix != ".lock"} == {new, users}
 
 
+def test_beside_built_folders_all_of_a_users_files_stay_and_another_user_can_read_the_mark(tmp_path):
+    users = tmp_path / "2025010112000000.tar.gz"
+    users.touch()
+    age(users, UNUSED_SECONDS + 60)
+    built = build_once(tmp_path / cache_key(1), lambda _: None, 1)
+    assert users.exists()
+    assert (built / READY).stat().st_mode & 0o004
+
+
 def test_a_folder_is_not_pruned_while_it_is_built_or_used(tmp_path):
     states = {tmp_path / cache_key(state): state for state in ("building", "using")}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
@@ -59,4 +68,4 @@ def test_a_folder_is_not_pruned_while_it_is_built_or_used(tmp_path):
             other.kill()
             other.communicate()
     prune(tmp_path, 1)
-    assert not any(folder.exists() for folder in states)
+    assert [path.name for path in tmp_path.iterdir()] == [cache_key("new")]

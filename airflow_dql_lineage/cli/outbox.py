@@ -8,7 +8,7 @@ import click
 
 from airflow_dql_lineage import settings
 from airflow_dql_lineage.explore.text import one_line
-from airflow_dql_lineage.urls import without_credentials
+from airflow_dql_lineage.urls import place_of
 
 if TYPE_CHECKING:
     from airflow_dql_lineage.delivery import OutboxTransport
@@ -44,7 +44,7 @@ def status(url: str | None, folder: str | None) -> None:
     else:
         location, configured = transport.config.outbox, backlog.configured_names(transport)
         queues = backlog.status(location, transport.config.max_bytes)
-    click.echo(f"Outbox: {without_credentials(location)}")
+    click.echo(f"Outbox: {place_of(location)}")
     if not queues:
         click.echo("Nothing waits.")
     for queue in queues:
@@ -69,7 +69,7 @@ def _transport(url: str | None, folder: str | None) -> "OutboxTransport":
 
 
 def _replay_command(url: str | None, folder: str | None) -> str:
-    options = [*(["--url", url] if url else []), *(["--outbox", without_credentials(folder)] if folder else [])]
+    options = [*(["--url", url] if url else []), *(["--outbox", place_of(folder)] if folder else [])]
     return shlex.join(["dql-lineage", "outbox", "replay", *options])
 
 

@@ -215,7 +215,9 @@ def _without_secrets(value: Any, name: str, env: dict[str, str]) -> Any:
     if not (isinstance(text, str) and text) or ("{{" in text and env_var_calls(text)):
         return text
     named_secret = is_sensitive(name) and not name.endswith("_uri")
-    if not (named_secret or passwords_in(text) or re.search(rf"(?:{SENSITIVE})\w*=", text, re.IGNORECASE)):
+    if not (
+        named_secret or passwords_in("".join(text.split())) or re.search(rf"(?:{SENSITIVE})\w*=", text, re.IGNORECASE)
+    ):
         return text
     variable = f"DBT_ENV_SECRET_CONNECTION_{len(env)}"
     env[variable] = text

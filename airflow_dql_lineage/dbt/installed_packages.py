@@ -2,7 +2,7 @@
 
 import logging
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from airflow_dql_lineage.caches import MEGABYTE, build_once, is_full
@@ -25,11 +25,13 @@ def installed_packages(invocation: Invocation, work: Path, run_deps: Callable[[P
     fetched, linked = invocation.fetched_packages_dir(), invocation.packages_dir()
     if not (fetched and linked):
         return None
+    # Found now, as the folder's name was: a link may be swapped while `dbt deps` runs.
+    local = {name: folder for folder in invocation.local_packages() if (name := project_setting(folder, "name", ""))}
     try:
-        build_once(fetched, lambda _lock: _fetch(invocation, fetched, run_deps), MOST_BYTES)
+        build_once(fetched, lambda _lock: _fetch(invocation, fetched, local, run_deps), MOST_BYTES)
         if linked == fetched or not (fetched / "dbt_packages").exists():
             return fetched
-        return build_once(linked, lambda _lock: _link(invocation, fetched, linked), MOST_LINK_BYTES)
+        return build_once(linked, lambda _lock: _link(fetched, local, linked), MOST_LINK_BYTES)
     except (OSError, DbtProjectError) as error:
         if isinstance(error, DbtProjectError) and not is_full(fetched):
             raise
@@ -45,17 +47,16 @@ def _install(invocation: Invocation, folder: Path, run_deps: Callable[[Path], No
     run_deps(folder)
 
 
-def _fetch(invocation: Invocation, folder: Path, run_deps: Callable[[Path], None]) -> bool:
+def _fetch(invocation: Invocation, folder: Path, local: Mapping[str, Path], run_deps: Callable[[Path], None]) -> bool:
     """Install all but the local packages, whose links would lead into this commit. False if dbt put them elsewhere."""
     _install(invocation, folder, run_deps)
     for package in folder.glob("dbt_packages/*"):
-        if package.is_symlink():
+        if package.is_symlink() and package.name in local:
             package.unlink()
     return (folder / "dbt_packages").exists()
 
 
-def _link(invocation: Invocation, fetched: Path, linked: Path) -> None:
+def _link(fetched: Path, local: Mapping[str, Path], linked: Path) -> None:
     places = {package.name: package for package in fetched.glob("dbt_packages/*")}
-    places |= {project_setting(folder, "name", folder.name): folder for folder in invocation.local_packages()}
-    for name, place in places.items():
+    for name, place in {**places, **local}.items():
         (private_folder(linked / "dbt_packages") / name).symlink_to(place)

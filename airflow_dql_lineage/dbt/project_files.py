@@ -51,16 +51,21 @@ def read_mapping(file: Path) -> Mapping[str, Any]:
     return content if isinstance(content, dict) else {}
 
 
-def rendered(path: str, env: Mapping[str, str]) -> str:
-    """A path from a project's YAML, with its `env_var()` calls filled in."""
+def rendered(path: str, env: Mapping[str, str], variables: Mapping[object, object] | None = None) -> str:
+    """A path from a project's YAML, with its `env_var()` and `var()` calls filled in."""
     if "{" not in path:
         return path
     from jinja2 import TemplateError
     from jinja2.sandbox import SandboxedEnvironment
 
+    jinja = SandboxedEnvironment()
+    jinja.filters.update(as_text=str, as_native=str)
     try:
-        return SandboxedEnvironment().from_string(path).render(env_var=env.get)
-    except TemplateError:
+        return jinja.from_string(path).render(
+            env_var=lambda var, default=None: env.get(var, default),
+            var=lambda var_name, default=None: (variables or {}).get(var_name, default),
+        )
+    except (TemplateError, TypeError):
         return path
 
 

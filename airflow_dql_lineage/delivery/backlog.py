@@ -14,7 +14,7 @@ from airflow_dql_lineage.delivery.queue import FORMAT, MAX_BYTES, Queue
 from airflow_dql_lineage.delivery.shipment import Patience
 from airflow_dql_lineage.delivery.tally import Tally
 from airflow_dql_lineage.delivery.transport import OutboxTransport
-from airflow_dql_lineage.urls import without_credentials
+from airflow_dql_lineage.urls import place_of
 
 log = logging.getLogger(__name__)
 
@@ -105,4 +105,4 @@ def _readable(location: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # noqa: BLE001 - each object store has errors of its own
-        raise OutboxError(f"The outbox at {without_credentials(location)}: {describe(error)}") from None
+        raise OutboxError(f"The outbox at {place_of(location)}: {describe(error)}") from None

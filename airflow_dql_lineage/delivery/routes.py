@@ -32,6 +32,7 @@ from airflow_dql_lineage.delivery.event_file import FileSender, is_local
 from airflow_dql_lineage.delivery.http import HttpDestination, check
 from airflow_dql_lineage.delivery.kafka import KafkaSender
 from airflow_dql_lineage.delivery.serialise import revive, serialise
+from airflow_dql_lineage.urls import place_of
 
 # The settings by which the client's other transports, and most custom ones, say where events go.
 _ADDRESS_SETTINGS = ("url", "endpoint", "log_file_path", "topic", "project_id", "location", "domain_id", "region")
@@ -195,9 +196,7 @@ def _identity(transport: Transport) -> str:
     address = {name: str(value) for name in _ADDRESS_SETTINGS if (value := getattr(config, name, None))}
     if isinstance(producer := getattr(config, "config", None), dict):
         address["servers"] = str(producer.get("bootstrap.servers"))
-    # This text is hashed into the name of the destination's folder, so its rule is part of the stored format.
-    places = (re.sub(r"://.*@", "://", value).partition("?")[0] for value in address.values())
-    return " ".join([transport.kind or type(transport).__name__, *places])
+    return " ".join([transport.kind or type(transport).__name__, *map(place_of, address.values())])
 
 
 class _FirstThatTakesIt:

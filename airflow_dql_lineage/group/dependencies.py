@@ -16,7 +16,7 @@ PER_TASK = ("AIRFLOW_CTX_", "_AIRFLOW_")
 # Each digest has 16 bytes.
 MOST_REMEMBERED_BYTES = 16 * 2000
 
-# The place of the anchor from which the path starts, if any; the path; and the digest.
+# A file as (anchor, path, digest). The path is relative to the anchor with that index, or absolute if that is None.
 PortableFile = tuple[int | None, str, str]
 
 
@@ -55,6 +55,11 @@ class Dependencies:
             for anchor, path, digest in files
         )
 
+    def has_changed(self) -> bool:
+        """Whether a file was edited or swapped since its digest was taken."""
+        noted = {**{Path(path): digest for path, digest in self.files.items()}, **self._anchor_digests}
+        return any(self._remembered_digest(path) != digest for path, digest in noted.items())
+
     def digest(self, path: Path) -> str:
         """A digest of what dbt reads in this file or folder. It is remembered until a file there is touched."""
         if path not in self.anchors:
@@ -69,7 +74,8 @@ class Dependencies:
             return read_cached(remembered).decode()
         digest = _content_digest(path)
         with suppress(OSError):
-            write_cached(remembered, digest.encode(), MOST_REMEMBERED_BYTES)
+            if _status_digest(path) == remembered.name:
+                write_cached(remembered, digest.encode(), MOST_REMEMBERED_BYTES)
         return digest
 
 

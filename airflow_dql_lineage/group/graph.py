@@ -147,7 +147,7 @@ class Graph:
 
 
 def _pattern(node: Node) -> str:
-    """A term that matches the node's whole fqn, and no longer one that starts the same.
+    """A term that matches the node's fqn exactly, and not every fqn that starts with it.
 
     dbt matches the whole fqn only if the term has a wildcard, so the last letter is written as a class: `order[s]`.
     """

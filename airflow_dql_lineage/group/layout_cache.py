@@ -42,6 +42,9 @@ def cached_layout(
         if (layout := _read(index, env, needs)) is not None:
             return layout
         layout = make(needs)
+        # If a commit landed meanwhile, this may be its layout, and the key is that of the commit before.
+        if needs.has_changed():
+            return layout
         try:
             entry = {"files": needs.portable_files(), "layout": layout}
             write_cached(_entry_file(index, needs.variables, env), json.dumps(entry).encode(), MOST_BYTES)

@@ -123,7 +123,7 @@ def test_each_commit_in_a_new_folder_is_built_as_it_is_with_no_more_work_than_it
     def deploy(commit, rate, code):
         files = {
             "profiles.yml": PROFILES.replace("..", str(tmp_path)),
-            "packages.yml": "packages: [{local: ../kit}]",
+            "packages.yml": "packages: [{local: \"{{ var('kit', '../kit') | as_text }}\"}]",
             "README.md": commit,
             "../kit/dbt_project.yml": "name: kit",
             "../kit/macros/rate.sql": f"{{% macro rate() %}}{rate}{{% endmacro %}}",

@@ -80,5 +80,5 @@ class Lookups:
 
 
 def _is_ours(connection: Any) -> bool:
-    """dbt runs a catalog query on a connection that it names after the information schema."""
+    """Whether a lookup opened this connection. dbt names that of a catalog query after the information schema."""
     return str(getattr(connection, "name", "")).endswith((CONNECTION_NAME, ".information_schema"))

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-from . import leftovers, shortcuts, warehouse
+from . import leftovers, warehouse
 from .session import Session
 
 # How long dbt may take to cancel its queries.
@@ -34,7 +34,6 @@ def main(channel_fd: int) -> None:
     leftovers.remove_abandoned(temporary)
     with suppress(Exception):
         warehouse.close_database_file()
-    shortcuts.exit_without_teardown()
 
 
 def _answer(channel: IO[str], session: Session) -> None:
@@ -49,7 +48,7 @@ def _answer(channel: IO[str], session: Session) -> None:
 
 
 def _stop_when_input_closes(session: Session, temporary: Path) -> None:
-    """The task closes our input to interrupt dbt. So does the system, when the task is killed."""
+    """Interrupt dbt when our input closes, and kill it if it does not stop. The task closes it, or dies."""
     os.read(sys.stdin.fileno(), 1)
     signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
     if not session.ended.wait(GRACE_SECONDS):

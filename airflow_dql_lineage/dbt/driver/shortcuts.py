@@ -5,7 +5,6 @@ A shortcut stays only while `benchmarks/shortcuts.py` shows that it pays.
 
 from __future__ import annotations
 
-import atexit
 import functools
 import gc
 import hashlib
@@ -33,16 +32,6 @@ def collect_rarely() -> None:
     gc.freeze()
     gc.set_threshold(YOUNG_OBJECTS)
     gc.enable()
-
-
-def exit_without_teardown() -> None:
-    """End the process once its exit handlers have run. Freeing dbt's objects one by one only costs time."""
-    if run_exit_handlers := getattr(atexit, "_run_exitfuncs", None):
-        run_exit_handlers()
-        with suppress(OSError):
-            sys.stdout.flush()
-            sys.stderr.flush()
-        os._exit(0)
 
 
 def keep_json_schemas(folder: str) -> None:

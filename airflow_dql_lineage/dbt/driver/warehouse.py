@@ -52,7 +52,7 @@ def wait_for_database_file() -> None:
 
 
 def close_database_file() -> None:
-    """Older dbt-duckdb leaves this to the interpreter's shutdown, which we skip. The file would lack its log."""
+    """Close DuckDB's file, which writes its log into it. Older dbt-duckdb leaves that to the garbage collector."""
     for adapter in _adapters():
         if adapter.type() == "duckdb" and adapter.connections._ENV:
             adapter.connections._ENV.close()
