@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from airflow_dql_lineage.errors import DqlLineageError
+from airflow_dql_lineage.own_folders import own_folder
 
 log = logging.getLogger(__name__)
 
@@ -31,13 +32,16 @@ def airflow_is_loaded() -> bool:
 
 
 def outbox() -> str:
-    return _text("outbox") or str(_in_airflow_home("outbox"))
+    configured = _text("outbox")
+    if "://" in (path := configured.removeprefix("file://")):
+        return configured
+    return str(_named_folder(path) if configured else _in_airflow_home("outbox"))
 
 
 def cache_dir() -> Path:
     """The cache of Airflow's tasks and DAG files."""
     configured = _text("cache_dir")
-    return Path(configured).expanduser().absolute() if configured else _in_airflow_home("cache")
+    return _named_folder(configured) if configured else _in_airflow_home("cache")
 
 
 def command_cache_dir() -> Path:
@@ -115,5 +119,15 @@ def _switch(name: str, section: str = SECTION) -> bool:
     return bool(answer)
 
 
-def _in_airflow_home(folder: str) -> Path:
-    return Path(os.environ.get("AIRFLOW_HOME", "~/airflow"), SECTION, folder).expanduser().absolute()
+def _named_folder(configured: str) -> Path:
+    folder = Path(configured).expanduser().absolute()
+    return own_folder(folder, folder)
+
+
+def _in_airflow_home(name: str) -> Path:
+    """A default folder. Another user's is beside it, or in that user's home if they may not write to Airflow's."""
+    home = Path(os.environ.get("AIRFLOW_HOME", "~/airflow")).expanduser().absolute()
+    beside = home / f"{SECTION}-{os.geteuid()}" / name
+    # Unlike Path's, this expanduser does not raise for a user without a home.
+    at_home = Path(os.path.expanduser(f"~/.{SECTION}"), *home.parts[1:], name)  # noqa: PTH111
+    return own_folder(home / SECTION / name, home, beside, *([at_home] if at_home.is_absolute() else []))
