@@ -11,7 +11,10 @@ from airflow_dql_lineage.dbt.rendered import as_object
 
 
 class PrivateEnv(UserDict[str, Any]):
-    """Airflow renders the templates inside, but since this is no dict, it stores only the `repr`."""
+    """A task's `env`, with its values hidden.
+
+    Airflow renders the templates inside, but since this is no dict, it stores only the `repr`.
+    """
 
     template_fields = ("data", "beneath")
 
@@ -78,7 +81,9 @@ class PrivatePartial:
 
 
 def hide_default_env(dag: DAG) -> None:
-    """Airflow stores a DAG's `default_args`, and not those of its task groups. So `env` moves to the groups.
+    """Keep the values of a default `env` out of the serialised DAG.
+
+    Airflow stores a DAG's `default_args`, and not those of its task groups. So `env` moves to the groups.
 
     Every operator is in a group, if only the DAG's root group, and so gets the same dict as before.
     """

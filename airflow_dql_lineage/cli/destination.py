@@ -20,7 +20,7 @@ Emit = Callable[[RunEvent], object]
 
 
 def open_sink(out: Path | None) -> AbstractContextManager[Emit] | None:
-    """None when sending is switched off."""
+    """Open the file or the receiver that takes the events. None when sending is switched off."""
     if out:
         return _event_file(out)
     logging.getLogger("openlineage.client").setLevel(logging.ERROR)

@@ -38,7 +38,10 @@ def is_project(source: Path) -> bool:
 
 
 def read_graph(sources: Iterable[Path], before: "Graph | None" = None, **options: Any) -> "Graph":
-    """With the graph from `before` a change, a project also shows where it reads columns that are gone."""
+    """Build one graph from event files and compiled projects.
+
+    With the graph from `before` a change, a project also shows where it reads columns that are gone.
+    """
     from airflow_dql_lineage.explore.build import build_graph
     from airflow_dql_lineage.explore.errors import EventFileError
     from airflow_dql_lineage.explore.files import events_in

@@ -56,7 +56,10 @@ def origins_tree(graph: Graph) -> Iterator[str]:
 
 
 def _draw(roots: Sequence[Item], expand: Callable[[Item], tuple[str, Sequence[Item]]]) -> Iterator[str]:
-    """`expand` gives an item's line and its branches. A loop, since a chain may be thousands long."""
+    """Draw a tree as lines of text.
+
+    `expand` gives an item's line and its branches. A loop, since a chain may be thousands long.
+    """
     pending = [("", "", root) for root in reversed(roots)]
     while pending:
         lead, indent, item = pending.pop()

@@ -39,7 +39,10 @@ class CommandFlags:
 
 
 def flags_for(command: str, given: Any) -> CommandFlags:
-    """Each flag does to the command's nodes what it would do under `dbt build`, as far as dbt lets it."""
+    """Fit the user's flags to one command.
+
+    Each flag does to the command's nodes what it would do under `dbt build`, as far as dbt lets it.
+    """
     fitted = CommandFlags()
     types: dict[bool, list[str]] = {True: [], False: []}
     for name, words in _options(given):
@@ -59,7 +62,10 @@ def flags_for(command: str, given: Any) -> CommandFlags:
 
 
 def refuse_selection(owner: str, given: Any) -> None:
-    """dbt would add such a flag to the selection of each task of a group, which would then run the others' nodes."""
+    """Raise if a group's flags would widen the selection.
+
+    dbt would add such a flag to the selection of each task of a group, which would then run the others' nodes.
+    """
     for name, _ in _options(given):
         if name in WIDEN_SELECTION:
             raise ConfigError(

@@ -76,7 +76,10 @@ _ADAPTERS = {mapping.__name__: mapping.adapter for mapping in ProfileMapping.__s
 
 
 def adapter_of_mapping(mapping: Any) -> str:
-    """By name, so that Cosmos's own objects pass too. A user's subclass may make any profile, so it does not."""
+    """The adapter of a profile mapping. Raises for an unknown class.
+
+    By name, so that Cosmos's own objects pass too. A user's subclass may make any profile, so it does not.
+    """
     name = type(mapping).__name__
     if name not in _ADAPTERS:
         raise ConfigError(

@@ -62,7 +62,10 @@ class Blocks:
                     yield entry.step
 
     def _upstream_first(self) -> list[Entry]:
-        """A loop, as a chain of blocks can be longer than the stack allows. A cycle is entered anywhere."""
+        """Order the blocks so that each follows those that it reads.
+
+        A loop, as a chain of blocks can be longer than the stack allows. A cycle is entered anywhere.
+        """
         ordered: list[Entry] = []
         seen: set[Entry] = set()
         pending = [(entry, False) for entry in reversed(self.entries) if entry.is_chosen]

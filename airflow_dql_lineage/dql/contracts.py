@@ -54,7 +54,7 @@ class ContractNodes:
         return node
 
     def _bound(self, binding: Binding) -> list[Node]:
-        """DataLex's compiler writes dbt's unique ids, and people write names."""
+        """The tables that a binding names. DataLex's compiler writes dbt's unique ids, and people write names."""
         is_dbt = binding.kind.startswith("dbt_")
         if is_dbt and (nodes := self._tables.by_reference(binding.ref, source=binding.kind == "dbt_source")):
             return nodes

@@ -8,7 +8,7 @@ LONGEST = 160
 
 
 def slug(title: str) -> str:
-    """DQL's rule, and no more: other producers must arrive at the same name."""
+    """A name as it stands in a dataset's id. DQL's rule, and no more: other producers must arrive at the same name."""
     return re.sub(r"\s+", "_", title).lower()
 
 

@@ -38,7 +38,10 @@ class DbtNode:
 
 
 class Tables(ABC):
-    """Each look-up gives no node if the name means nothing, and several for an ephemeral model's inputs."""
+    """Finds the tables that a DQL project names.
+
+    Each look-up gives no node if the name means nothing, and several for an ephemeral model's inputs.
+    """
 
     dialects: tuple[str | None, ...] = LIKELY_DIALECTS
 
@@ -63,7 +66,7 @@ class Tables(ABC):
         return self._of_dbt(node.unique_id) if node else self._outside_dbt(written)
 
     def by_reference(self, name: str, within: str = "", version: str = "", *, source: bool = False) -> list[Node]:
-        """By unique id, or by the arguments of dbt's `ref` or `source`."""
+        """The tables that a reference means. By unique id, or by the arguments of dbt's `ref` or `source`."""
         unique_id = self._referred(name, within, version, source)
         return self._of_dbt(unique_id) if unique_id else []
 
@@ -153,7 +156,10 @@ class LogicalTables(Tables):
                 yield step
 
     def _referred(self, name: str, within: str, version: str, source: bool) -> str | None:
-        """DQL imports no seeds or snapshots, and only the models that it sees in use. dbt's ids need no import."""
+        """The dbt id that a reference means.
+
+        DQL imports no seeds or snapshots, and only the models that it sees in use. dbt's ids need no import.
+        """
         is_id = name.count(".") > 1 and name.partition(".")[0] in (*RELATION_TYPES, "source")
         return name if is_id else super()._referred(name, within, version, source)
 
@@ -201,7 +207,7 @@ class PhysicalTables(Tables):
         self._relations.catalog.look_up([*wanted, *map(self._relations.name_of, stored)])
 
     def steps(self) -> Iterator[Step]:
-        """The operators report them, and an edge has one producer."""
+        """No steps. The operators report them, and an edge has one producer."""
         return iter(())
 
     def file(self, location: str) -> Node:

@@ -41,7 +41,10 @@ class Template:
 
     @property
     def is_one_reference(self) -> bool:
-        """A notebook cell may be no more than `@block("name")` or `@metric("name")`."""
+        """Whether the text is nothing but one reference.
+
+        A notebook cell may be no more than `@block("name")` or `@metric("name")`.
+        """
         return self.sql.strip().partition(".")[0] in (*self.tables, *self.semantics)
 
 

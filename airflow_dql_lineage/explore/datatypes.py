@@ -18,7 +18,10 @@ OWN_SYNONYMS = {
 
 @lru_cache(maxsize=4096)
 def is_same_type(old: str, new: str, namespace: str) -> bool:
-    """A catalog may leave out the size that the SQL gives, so sizes count only where both have one."""
+    """Whether two spellings mean one type in this warehouse.
+
+    A catalog may leave out the size that the SQL gives, so sizes count only where both have one.
+    """
     if old.lower() == new.lower():
         return True
     scheme = namespace.removeprefix("logical://").replace("/", ":").partition(":")[0]
@@ -33,7 +36,7 @@ def is_same_type(old: str, new: str, namespace: str) -> bool:
 
 
 def _parse(text: str, dialect: str) -> exp.DataType:
-    """Without the default size that sqlglot fills in: Snowflake's catalog says NUMBER for every size."""
+    """Read a type. Without the default size that sqlglot fills in: Snowflake's catalog says NUMBER for every size."""
     parsed = exp.DataType.build(text, dialect=dialect)
     return exp.DataType(this=parsed.this) if text.isalpha() and parsed.is_type(Kind.DECIMAL) else parsed
 

@@ -47,7 +47,10 @@ class Diff:
 
 
 def compare(old: Graph, new: Graph, *, whole_project: bool = False) -> Diff:
-    """`whole_project` says that `new` has every dbt node, so one that it lacks is deleted, and not just not run."""
+    """What has changed between two graphs.
+
+    `whole_project` says that `new` has every dbt node, so one that it lacks is deleted, and not just not run.
+    """
     old = under_new_names(old, new)
     both = [(table, new.tables[key]) for key, table in sorted(old.tables.items()) if key in new.tables]
     after = _after(old, new, whole_project)
@@ -75,7 +78,10 @@ def _table_changes(old: Graph, new: Graph) -> Iterator[Change]:
 
 
 def _behind_failures(having: Graph, lacking: Graph) -> set[Key]:
-    """A build skips what is downstream of a failed model or test, and sends no event for it."""
+    """The tables downstream of a failed model or test.
+
+    A build skips what is downstream of a failed model or test, and sends no event for it.
+    """
     failed = [
         Node(key, None)
         for key, table in lacking.tables.items()
@@ -184,7 +190,10 @@ def _edge_changes(before: Table, after: Table, old: Graph, new: Graph) -> Iterat
 
 
 def _lacking(link: Link, other: Link, reader: Table) -> list[Edge]:
-    """An incremental model filters in some runs and not in others, with no change to its code. A name is no edge."""
+    """The edges of `link` that `other` lacks.
+
+    An incremental model filters in some runs and not in others, with no change to its code. A name is no edge.
+    """
     kept = {edge[:3] for edge in other.edges}
     varying = "filter" if reader.materialized == "incremental" else None
     return [edge for edge in link.edges if edge[:3] not in kept and edge.use not in (varying, "named")]

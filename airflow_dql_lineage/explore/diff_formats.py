@@ -58,7 +58,7 @@ def as_json(diff: Diff) -> str:
 
 
 def _code(text: str) -> str:
-    """Inside a code span nothing is Markdown, HTML, a link or a mention."""
+    """Wrap text in a Markdown code span. Inside a code span nothing is Markdown, HTML, a link or a mention."""
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence} {one_line(text)} {fence}" if "`" in text or not text else f"`{one_line(text)}`"
 

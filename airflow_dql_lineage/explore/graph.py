@@ -134,7 +134,7 @@ class Graph:
         return list(dict.fromkeys([*table.columns, *written, *read]))
 
     def is_seed_file(self, table: Table) -> bool:
-        """Such a file says no more than its seed does."""
+        """Whether this is a file that only seeds read. Such a file says no more than its seed does."""
         readers = self.children[table.key]
         is_input = table.kind == "file" and not table.has_writer
         return is_input and bool(readers) and all(reader.kind == "seed" for reader in readers)

@@ -11,7 +11,7 @@ CANDIDATES_LISTED = 20
 
 
 def find_table(graph: Graph, text: str) -> Table:
-    """By `namespace/name`, name, dbt id, or the end of a name or id, in that order."""
+    """The table that a user means. By `namespace/name`, name, dbt id, or the end of a name or id, in that order."""
     wanted = fold(text.strip())
     tests: list[Callable[[Table], bool]] = [
         lambda table: text in ("/".join(table.key), table.name, table.dbt_id),

@@ -95,7 +95,7 @@ class History:
         return count
 
     def facet(self, facets: PlacedFacets, name: str, kind: type[Facet]) -> Facet:
-        """An empty one if it is missing or damaged."""
+        """Read a facet. An empty one if it is missing or damaged."""
         if name in facets:
             place, raw = facets[name]
             try:

@@ -9,7 +9,7 @@ PLAIN_KINDS = ("table", "model", "seed", "snapshot", "source", "file")
 
 
 def one_line(text: str) -> str:
-    """A name from an event must not steer a terminal, or pose as a line of ours."""
+    """Replace each unprintable character. A name from an event must not steer a terminal, or pose as a line of ours."""
     return text if text.isprintable() else "".join(one if one.isprintable() else "\ufffd" for one in text)
 
 

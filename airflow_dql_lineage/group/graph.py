@@ -41,7 +41,10 @@ class Node:
 
     @property
     def name(self) -> str:
-        """As in Cosmos: with a model's version or a table's source, and without a generic test's hash."""
+        """The node's name in task ids.
+
+        As in Cosmos: with a model's version or a table's source, and without a generic test's hash.
+        """
         name = self.unique_id.split(".", 2)[2]
         return self.fqn[-1] if self.kind == "test" else name
 
@@ -92,7 +95,10 @@ class Graph:
         return f"fqn:{name}" if all(one == node.unique_id or one in harmless for one in matched) else None
 
     def exact_term(self, node: Node, harmless: Collection[Node] = ()) -> str:
-        """With indirect selection off, this selects the node, its `lookalikes` and at most the harmless ones."""
+        """The narrowest term that selects the node.
+
+        With indirect selection off, this selects the node, its `lookalikes` and at most the harmless ones.
+        """
         if plain := self.plain_term(node):
             return plain
         differences = [self._traits(node) - self._traits(twin) for twin in self._twins(node) if twin not in harmless]
@@ -105,7 +111,10 @@ class Graph:
         return [twin for twin in self._twins(node) if self._traits(node) <= self._traits(twin)]
 
     def _twins(self, node: Node) -> list[Node]:
-        """Tests can share an fqn, and so do a/b.sql and a.b.sql. dbt also matches an fqn without its package."""
+        """The other nodes that answer to this one's fqn.
+
+        Tests can share an fqn, and so do a/b.sql and a.b.sql. dbt also matches an fqn without its package.
+        """
         name = ".".join(node.fqn)
         others = (self.nodes[one] for one in sorted(self._by_name[name]) if one != node.unique_id)
         return [
@@ -176,7 +185,10 @@ def _config_terms(method: str, value: object) -> Iterator[str]:
 
 
 def _escaped(text: str) -> str:
-    """A term cannot hold a space or a comma, even in brackets. The class of all but `-` to `~` stands for them."""
+    """Write text so that a selection term matches it.
+
+    A term cannot hold a space or a comma, even in brackets. The class of all but `-` to `~` stands for them.
+    """
     return re.sub(r"[^\w.-]", lambda odd: "[!--~]" if odd[0] in ",!" or odd[0].isspace() else f"[{odd[0]}]", text)
 
 

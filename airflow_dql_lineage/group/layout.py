@@ -118,7 +118,10 @@ class _Layout:
         )
 
     def _add_detached_tests(self, tests: list[Node]) -> None:
-        """Each gets a task, except that tests which no term tells apart have to share one."""
+        """Add tasks for the tests that run with no node.
+
+        Each gets a task, except that tests which no term tells apart have to share one.
+        """
         placed: set[str] = set()
         for test in tests:
             if test.unique_id not in placed:
@@ -166,14 +169,20 @@ class _Layout:
             self._name(node, "_test", test)
 
     def _has_group(self, node: Node) -> bool:
-        """By Cosmos's rule, so that a task keeps its id even if its model's tests run elsewhere."""
+        """Whether the node gets a small task group of its own.
+
+        By Cosmos's rule, so that a task keeps its id even if its model's tests run elsewhere.
+        """
         tests = (self._graph.nodes[one] for one in self._readers[node.unique_id] if one in self._selected)
         return self._options.test_behavior is TestBehavior.AFTER_EACH and any(
             test.kind == "test" and (len(test.parents) == 1 or not self._options.detach_tests) for test in tests
         )
 
     def _selection(self, node: Node, tests: list[Node], with_node: bool = False) -> tuple[str, str]:
-        """dbt searches all nodes for each term, so where it can, one term stands for the node and all its tests."""
+        """The selection and the indirect selection of a node's task.
+
+        dbt searches all nodes for each term, so where it can, one term stands for the node and all its tests.
+        """
         readers = self._readers[node.unique_id]
         if len(tests) == len(readers) and (plain := self._graph.plain_term(node, readers)):
             return plain, "eager"
@@ -200,7 +209,10 @@ class _Layout:
         return free
 
     def _link(self) -> None:
-        """As in `dbt build`, a node waits for each test that reads nothing but its ancestors."""
+        """Make each task wait for those before it.
+
+        As in `dbt build`, a node waits for each test that reads nothing but its ancestors.
+        """
         graph = self._graph
         gates: dict[str, set[_Task]] = defaultdict(set)
         for step in self._detached:
@@ -237,7 +249,10 @@ class _Layout:
         return not any(one.unique_id in self._selected for one in (test, *self._graph.lookalikes(test)))
 
     def _sort(self) -> None:
-        """Sets have no order, and Airflow takes a DAG whose tasks moved for a new version."""
+        """Put the tasks in a repeatable order, upstream first.
+
+        Sets have no order, and Airflow takes a DAG whose tasks moved for a new version.
+        """
         place = {step: index for index, step in enumerate(self.steps)}
         waits = {place[step]: sorted(place[one] for one in step.upstream) for step in self.steps}
         self.steps = [self.steps[index] for index in TopologicalSorter(waits).static_order()]

@@ -138,7 +138,7 @@ class CompiledProject(DbtRunLineage):
         self._today.catalog.look_up(self._today.name_of(node) for node in built if node["resource_type"] == "seed")
 
     def events(self) -> Iterator[JobEvent]:
-        """These have no run, since nothing ran."""
+        """A job event for each relation. These have no run, since nothing ran."""
         now = datetime.now(UTC).isoformat()
         for run in self.read(self._made_up):
             job = Job("dbt", run.name, run.job_facets)

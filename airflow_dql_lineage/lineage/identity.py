@@ -46,7 +46,10 @@ def namespace_part(text: str) -> str:
 
 
 def logical_namespace(*parts: str) -> str:
-    """For a place that we cannot establish. No warehouse has this scheme, so nothing merges by accident."""
+    """A namespace made of names alone.
+
+    For a place that we cannot establish. No warehouse has this scheme, so nothing merges by accident.
+    """
     return f"logical://{namespace_part('/'.join(parts))}"
 
 

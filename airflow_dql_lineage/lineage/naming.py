@@ -21,7 +21,10 @@ def dotted(table: TableName) -> str:
 
 
 def _endpoint(connection: Connection, default_port: int) -> tuple[str, int]:
-    """SQL Server's drivers also take `tcp:host,port`, and users paste `https://host/` for Databricks."""
+    """The connection's lower-case host and its port.
+
+    SQL Server's drivers also take `tcp:host,port`, and users paste `https://host/` for Databricks.
+    """
     text = connection.get("host") or connection.get("server") or connection["software_host"]
     host, _, port = re.sub(r"^(tcp:|\w+://)", "", str(text).strip().lower()).rstrip("/").partition(",")
     port = port if port.isdigit() else ""

@@ -23,7 +23,10 @@ class Processor(DbtArtifactProcessor):  # type: ignore[misc]
             self.extract_adapter_type({"type": adapter})
 
     def namespace(self, profile: Mapping[str, Any]) -> str:
-        """Unlike `extract_dataset_namespace`, this never calls AWS. Raises for a profile that it cannot name."""
+        """The library's namespace for a profile.
+
+        Unlike `extract_dataset_namespace`, this never calls AWS. Raises for a profile that it cannot name.
+        """
         return str(self.extract_namespace(dict(profile)))
 
     def query_id(self, response: Json) -> str | None:

@@ -66,7 +66,10 @@ class Relations:
         return [replace(self.file(location, node), table=tables.get(location)) for location in query.files]
 
     def as_read(self, file_table: TableName) -> Table | None:
-        """Letter case counts in a path, also where it does not in a table's name."""
+        """The catalog's entry for a file, if its path matches exactly.
+
+        Letter case counts in a path, also where it does not in a table's name.
+        """
         table = self.catalog.find(file_table)
         return table if table and table.name == file_table else None
 

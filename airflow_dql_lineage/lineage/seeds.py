@@ -31,7 +31,10 @@ def seed_columns(node: Json, relations: Relations) -> tuple[Column, ...] | None:
 
 
 def column_names(header: list[str]) -> list[str]:
-    """As agate, dbt's reader, has them: a blank one goes by its place's letter, and a repeated one is numbered."""
+    """The names that dbt gives a seed's columns.
+
+    As agate, dbt's reader, has them: a blank one goes by its place's letter, and a repeated one is numbered.
+    """
     names: dict[str, None] = {}
     for place, written in enumerate(header):
         name = written or ascii_lowercase[place % 26] * (place // 26 + 1)

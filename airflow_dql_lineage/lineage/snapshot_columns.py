@@ -23,7 +23,10 @@ def snapshot_columns(node: Json) -> dict[str, str]:
 
 
 def with_snapshot_columns(traced: ColumnTrace, node: Json, trace: Callable[[str], Origins | None]) -> ColumnTrace:
-    """`trace` gives the origins of an expression over the query's columns, or None if they are not all known."""
+    """Add the lineage of the columns that dbt adds to a snapshot.
+
+    `trace` gives the origins of an expression over the query's columns, or None if they are not all known.
+    """
     by_name = {name.lower(): origins for name, origins in traced.columns.items()}
 
     def origins_of(setting: str) -> Origins | None:

@@ -104,7 +104,10 @@ def infer_type(node: exp.Expr, operands: Mapping[int, Value], rules: Rules) -> s
 
 
 def _is_widened(annotated: exp.Expr, kind: exp.DataType) -> bool:
-    """Each warehouse sizes sums and decimal results in its own way, and sqlglot follows none of them."""
+    """Whether the warehouse may give this number a wider type than sqlglot does.
+
+    Each warehouse sizes sums and decimal results in its own way, and sqlglot follows none of them.
+    """
     if not kind.is_type(*exp.DataType.NUMERIC_TYPES) or isinstance(annotated, exp.Count):
         return False
     nodes = list(annotated.dfs(prune=lambda node: isinstance(node, exp.Cast | exp.Predicate | exp.Count)))

@@ -148,7 +148,7 @@ def _positional(node: exp.Expr, scope: Scope) -> Value:
 
 
 def _placeholder(node: exp.Placeholder, scope: Scope) -> Value:
-    """sqlglot reads the bound in `items[:n]` as a parameter."""
+    """The value of a parameter, which may really be a column. sqlglot reads the bound in `items[:n]` as a parameter."""
     is_bound = isinstance(node.parent, exp.Bracket | exp.Slice)
     return (scope.resolve([scope.rules.key(scope.rules.fold(node.name))]) if is_bound else None) or CONSTANT
 
@@ -160,7 +160,10 @@ def _dynamic_name(node: exp.Expr, scope: Scope) -> Value:
 
 
 def _unit(node: exp.Var, scope: Scope) -> Value:
-    """sqlglot turns the column in `date_trunc(grain, d)` into a keyword."""
+    """The value of a date unit, which may really be a column.
+
+    sqlglot turns the column in `date_trunc(grain, d)` into a keyword.
+    """
     if node.arg_key != "unit" or _DATE_PART.fullmatch(node.name.lower()):
         return CONSTANT
     is_expression = scope.rules.name in ("duckdb", "postgres", "trino", "athena") and isinstance(node.parent, exp.Func)
@@ -264,7 +267,10 @@ def _lambda(node: exp.Lambda, scope: Scope) -> Value:
 
 
 def _is_json_arrow(node: exp.Lambda) -> bool:
-    """sqlglot reads the JSON operator in `f(doc -> 'key')` as a lambda."""
+    """Whether what looks like a lambda is the JSON operator.
+
+    sqlglot reads the JSON operator in `f(doc -> 'key')` as a lambda.
+    """
     start = node.this
     while isinstance(start, exp.Binary | exp.Cast):
         start = start.this

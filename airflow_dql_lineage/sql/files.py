@@ -62,7 +62,10 @@ def file_read(table: exp.Expr, rules: Rules) -> FileRead | None:
 
 
 def default_alias(table: exp.Expr, earlier_reads: int) -> str:
-    """DuckDB calls a file by its name up to the first dot, and a reader by the function's."""
+    """The name by which a query refers to a file that has no alias.
+
+    DuckDB calls a file by its name up to the first dot, and a reader by the function's.
+    """
     if isinstance(table.this, exp.Identifier):
         return PurePosixPath(table.name).name.partition(".")[0]
     return function_name(table.this) + (f"_{earlier_reads}" if earlier_reads else "")

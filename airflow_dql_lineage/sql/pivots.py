@@ -100,7 +100,7 @@ def _parts(node: exp.Expr) -> list[exp.Expr]:
 
 
 def _as_column(node: exp.Expr) -> exp.Expr:
-    """DuckDB lets a string name a column to unpivot."""
+    """The column that an entry of UNPIVOT names. DuckDB lets a string name a column to unpivot."""
     return exp.column(node.name) if node.is_string else node
 
 

@@ -24,7 +24,10 @@ def repaired(tokens: list[Token], dialect: str) -> list[Token]:
 
 
 def restore_columns(statements: Sequence[exp.Expr], tokens: Sequence[Token]) -> None:
-    """In `f(a).g()` sqlglot takes all before the dot for a function's name, and strips `a` of being a column."""
+    """Make columns again of the names that sqlglot took for part of a function's name.
+
+    In `f(a).g()` sqlglot takes all before the dot for a function's name, and strips `a` of being a column.
+    """
     closers = (TokenType.R_PAREN, TokenType.R_BRACKET)
     if not any(right.token_type is TokenType.DOT and left.token_type in closers for left, right in pairwise(tokens)):
         return

@@ -84,7 +84,7 @@ class Sqlite(Database):
 
 
 def duckdb_fields(alias: str, path: str | None, kind: str = "duckdb") -> dict[str, str]:
-    """As dbt's driver lists a database: by its file's name, whatever its alias."""
+    """Describe one DuckDB database. As dbt's driver lists a database: by its file's name, whatever its alias."""
     if kind == "motherduck":
         return {"kind": kind, "alias": alias, "name": alias}
     if kind not in ("duckdb", "sqlite") or not path or path.startswith(":memory:") or "://" in path:

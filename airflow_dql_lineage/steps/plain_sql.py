@@ -52,7 +52,7 @@ _MOVES_ROWS = (
 
 @dataclass
 class SqlDatasets:
-    """For the `inputs` and `outputs` of `emitter.wrap` and `emitter.record`."""
+    """What some SQL reads and writes. For the `inputs` and `outputs` of `emitter.wrap` and `emitter.record`."""
 
     inputs: list[Dataset] = field(default_factory=list)
     outputs: list[Dataset] = field(default_factory=list)

@@ -20,7 +20,10 @@ INCOMPLETE_CATALOGS = ("bigquery", "redshift")
 
 
 def describe(adapter: Any, names: list[Name], built: Container[tuple[Any, ...]]) -> Json:
-    """`tables` are those that exist. `unknown` are the names that we could not ask about."""
+    """Look up the columns of these relations.
+
+    `tables` are those that exist. `unknown` are the names that we could not ask about.
+    """
     answer: Json = {"tables": [], "unknown": [name for name in names if not _can_ask(adapter, name)]}
     for chunk in _chunks([name for name in names if name not in answer["unknown"]]):
         try:

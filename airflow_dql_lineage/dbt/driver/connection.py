@@ -36,7 +36,10 @@ def connection_fields(credentials: Any) -> dict[str, Any]:
 
 
 def _duckdb_database(path: str, alias: str | None, kind: str | None) -> dict[str, str | None]:
-    """Only the path of a local file leaves here: any other can hold a token or a password."""
+    """Describe one DuckDB database.
+
+    Only the path of a local file leaves here: any other can hold a token or a password.
+    """
     scheme, has_scheme, rest = path.partition(":")
     kind = str(kind or "duckdb").lower()
     if has_scheme and scheme in ("md", "motherduck"):

@@ -40,7 +40,10 @@ def database_file(adapter: Any) -> Path | None:
 
 
 def wait_for_database_file() -> None:
-    """DuckDB allows one writer. Its own lock is the only one that all processes know, so wait for that and keep it."""
+    """Wait until no other process has DuckDB's file open.
+
+    DuckDB allows one writer. Its own lock is the only one that all processes know, so wait for that and keep it.
+    """
     adapter = current_adapter()
     if adapter.type() != "duckdb":
         return
