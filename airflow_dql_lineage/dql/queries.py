@@ -11,7 +11,6 @@ from airflow_dql_lineage.dql.graph import Node, Step
 from airflow_dql_lineage.dql.semantics import Semantics
 from airflow_dql_lineage.dql.tables import Tables
 from airflow_dql_lineage.dql.templates import SEMANTIC_MARK, Reference, Template, read_template
-from airflow_dql_lineage.dql.used_columns import columns_in_use
 from airflow_dql_lineage.lineage.columns import ColumnLineage, InputColumn, input_columns
 from airflow_dql_lineage.lineage.identity import Dataset
 from airflow_dql_lineage.lineage.naming import dotted
@@ -22,6 +21,7 @@ from airflow_dql_lineage.sql import (
     Query,
     SqlError,
     TableName,
+    columns_in_use,
     infer_columns,
     parse_query,
     parse_table_name,
@@ -147,7 +147,7 @@ class Queries:
         return [node]
 
     def _referred(self, reference: Reference, step: Step) -> list[Node]:
-        """DQL's `ref` prefers a block, and dbt's a model."""
+        """The block or tables that a reference means. DQL's `ref` prefers a block, and dbt's a model."""
         kind, name, tables = reference.kind, reference.name, self._tables
         block = self._blocks.get(name) if kind in ("ref", "dbt_ref", "@block") else None
         nodes = [block] if block and block is not step.output else []
@@ -163,7 +163,10 @@ class Queries:
         return nodes
 
     def _with_semantics(self, query: Query, template: Template) -> str:
-        """As in DQL, a reference stands for its expression, and in the select list for its name too."""
+        """The query with its metrics and dimensions written out.
+
+        As in DQL, a reference stands for its expression, and in the select list for its name too.
+        """
         found = {mark: self._semantics.find(reference) for mark, reference in template.semantics.items()}
         statement = query.statements[-1].copy()
         for column in list(statement.find_all(exp.Column)):
@@ -187,10 +190,10 @@ def _trace(query: Query, meanings: Mapping[TableName, Node]) -> Traced:
     schemas = {name: tuple(node.columns.values()) for name, node in meanings.items() if node.has_all_columns}
     trace = trace_columns(query, schemas)
     names = [name for name in (*trace.columns, *trace.untraced) if name != UNKNOWN_COLUMNS]
-    if len(schemas) < len(meanings):
-        schemas = columns_in_use(query, meanings) | schemas
-        trace = _completed(trace, trace_columns(query, schemas))
-    columns = None if UNKNOWN_COLUMNS in trace.untraced else infer_columns(query, schemas)
+    unlisted = {name: tuple(node.columns.values()) for name, node in meanings.items() if name not in schemas}
+    if partial := columns_in_use(query, schemas, unlisted):
+        trace = _completed(trace, trace_columns(query, schemas, partial=partial))
+    columns = None if UNKNOWN_COLUMNS in trace.untraced else infer_columns(query, schemas, partial)
 
     def locate(origin: Origin) -> tuple[Dataset, str]:
         node = meanings[origin.table]
@@ -204,7 +207,10 @@ def _trace(query: Query, meanings: Mapping[TableName, Node]) -> Traced:
 
 
 def _completed(certain: ColumnTrace, fuller: ColumnTrace) -> ColumnTrace:
-    """A part of a table's columns can trace a named column. It cannot tell what `*` stands for."""
+    """Add the named columns that the fuller trace resolves.
+
+    A part of a table's columns can trace a named column. It cannot tell what `*` stands for.
+    """
     columns = {name: fuller.columns[name] for name in (*certain.columns, *certain.untraced) if name in fuller.columns}
     untraced = {name: reason for name, reason in certain.untraced.items() if name not in columns}
     return ColumnTrace(certain.columns | columns, fuller.dataset, untraced)

@@ -1,5 +1,6 @@
 """A node's column lineage, and its columns where the warehouse has not told us."""
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
@@ -13,9 +14,11 @@ from airflow_dql_lineage.lineage.snapshot_columns import snapshot_columns, with_
 from airflow_dql_lineage.sql import (
     Column,
     Origin,
+    Query,
     SqlError,
     TableName,
     Transformation,
+    columns_in_use,
     infer_columns,
     parse_query,
     trace_columns,
@@ -52,27 +55,33 @@ def input_columns(origins: Iterable[Origin], locate: Callable[[Origin], tuple[Da
     return [InputColumn(dataset, name, how) for (dataset, name), how in merged.items()]
 
 
-def trace(reader: Reader, reads: Reads, output: Table, own: Dataset) -> ColumnLineage:
-    node = reader.node
+def trace(reader: Reader, reads: Reads, output: Table | None, own: Dataset) -> ColumnLineage:
+    """Trace each column of a node to the columns of its inputs.
+
+    Without the written table's columns, only those that the query names are traced.
+    """
+    node, written = reader.node, output.columns if output else ()
     if not reader.query:
         reason = "it is a Python model" if node.get("language") == "python" else "its SQL could not be read"
-        return ColumnLineage(untraced={column.name: reason for column in output.columns})
+        return ColumnLineage(untraced={column.name: reason for column in written})
     # These tables outlive changes to their query, so their columns need not line up with it.
     by_name = node["resource_type"] == "snapshot" or config(node).get("materialized") == "incremental"
     try:
-        traced = trace_columns(reader.query, _schemas(reads), output.columns, by_name=by_name)
+        partial = _in_use(reader.query, reader, reads)
+        traced = trace_columns(reader.query, _schemas(reads), written or None, by_name=by_name, partial=partial)
     except SqlError as error:
-        return ColumnLineage(untraced={column.name: str(error) for column in output.columns})
+        return ColumnLineage(untraced={column.name: str(error) for column in written})
     if node["resource_type"] == "snapshot":
         traced = with_snapshot_columns(traced, node, lambda text: _trace_over_query(text, reader, reads))
 
     def inputs(origins: Iterable[Origin]) -> list[InputColumn]:
-        """A model is not its own input."""
+        """The input columns behind these origins. A model is not its own input."""
         found = input_columns(origins, lambda origin: (reads.meanings[origin.table].dataset, origin.column))
         return [column for column in found if column.dataset != own]
 
     columns = {name: inputs(origins) for name, origins in traced.columns.items()}
     lineage = ColumnLineage(columns, inputs(traced.dataset), dict(traced.untraced), traced.key_gaps)
+    output = output or Table.inferred(reader.target, map(Column, columns))
     return without_unnamed(lineage, output, reads.meanings.values())
 
 
@@ -99,7 +108,7 @@ def _trace_over_query(expression: str, reader: Reader, reads: Reads) -> tuple[Or
     dialect = reader.query.rules.name if reader.query else None
     try:
         query = parse_query(f"select {expression}\nas result from (\n{reader.sql}\n) snapshot_query", dialect)
-        traced = trace_columns(query, _schemas(reads))
+        traced = trace_columns(query, _schemas(reads), partial=_in_use(query, reader, reads))
     except SqlError:
         return None
     return None if traced.untraced else tuple(origin for origins in traced.columns.values() for origin in origins)
@@ -133,9 +142,18 @@ def _schemas(reads: Reads) -> dict[TableName, tuple[Column, ...]]:
     return {name: relation.table.columns for name, relation in reads.meanings.items() if relation.table}
 
 
+def _in_use(query: Query, reader: Reader, reads: Reads) -> dict[TableName, tuple[Column, ...]]:
+    """The columns that inputs without a schema must have, since the SQL ran. YAML may be stale, and is not asked."""
+    unlisted = {name: () for name, relation in reads.meanings.items() if not relation.table}
+    code = f"{config(reader.node).get('sql_header')} {reader.node.get('raw_code')}" if unlisted else ""
+    # A variable that a header declares looks like a column.
+    return {} if re.search(r"(?is)\bdeclare\s+\w[^;]*;", code) else columns_in_use(query, _schemas(reads), unlisted)
+
+
 def _query_columns(reader: Reader, reads: Reads, relations: Relations) -> tuple[Column, ...] | None:
+    query = reader.query
     try:
-        columns = infer_columns(reader.query, _schemas(reads)) if reader.query else None
+        columns = infer_columns(query, _schemas(reads), _in_use(query, reader, reads)) if query else None
     except SqlError:
         return None
     if columns and reader.node["resource_type"] == "snapshot":

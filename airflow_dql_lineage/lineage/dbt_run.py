@@ -195,6 +195,8 @@ class DbtRunLineage:
                 self._columns += len(table.columns)
                 self._columns_traced += len(lineage.columns)
                 problems += _untraced_columns(lineage)
+            elif node["resource_type"] == "model":
+                lineage = columns.trace(reader, reads, None, target.dataset)
         self.problems += [(node["unique_id"], problem) for problem in problems]
         targets = [target, file] if file else [target]
         return self.runs.build(result, targets, reads.inputs, reader.sql, lineage, problems)

@@ -4,6 +4,7 @@ from airflow_dql_lineage.sql.model import Column, ColumnTrace, Origin, SqlError,
 from airflow_dql_lineage.sql.parse import Query, parse_query, parse_table_name
 from airflow_dql_lineage.sql.scope import MISSING_COLUMN
 from airflow_dql_lineage.sql.trace import infer_columns, trace_columns
+from airflow_dql_lineage.sql.used_columns import columns_in_use
 
 __all__ = [
     "MISSING_COLUMN",
@@ -14,6 +15,7 @@ __all__ = [
     "SqlError",
     "TableName",
     "Transformation",
+    "columns_in_use",
     "infer_columns",
     "parse_query",
     "parse_table_name",

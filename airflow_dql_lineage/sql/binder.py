@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 from sqlglot import exp
 
@@ -20,6 +21,7 @@ from airflow_dql_lineage.sql.scope import Context, Scope, Source
 from airflow_dql_lineage.sql.set_operations import Branches
 from airflow_dql_lineage.sql.table_functions import values_fields
 from airflow_dql_lineage.sql.tables import first_branch, is_dual, table_name
+from airflow_dql_lineage.sql.used_columns import Schemas
 from airflow_dql_lineage.sql.values import (
     CONSTANT,
     WIDTH_MISMATCH,
@@ -34,18 +36,28 @@ from airflow_dql_lineage.sql.values import (
 
 _LATERAL_ALIASES = {"", "duckdb", "snowflake", "redshift", "spark", "databricks", "dremio", "teradata"}
 _UNKNOWN_FILE = "it comes from a file whose columns are unknown"
+_UNKNOWN_TABLE = "it reads a table whose columns are unknown"
+
+
+@dataclass(slots=True, eq=False)
+class _AmongUnknown(Field):
+    """A column of a table whose other columns are unknown, as the table or a star over it gives it."""
+
+    others: Value = CONSTANT
 
 
 class Binder:
     """Traces the queries of one statement against one set of schemas."""
 
-    def __init__(self, query: Query, schemas: Mapping[TableName, Sequence[Column]]) -> None:
+    def __init__(self, query: Query, schemas: Schemas, partial: Schemas) -> None:
         self.inputs: list[tuple[TableName, str]] = []
         """The input columns, by the numbers that edges use."""
         self.context = Context(query.rules, self.bind, set())
         self._rules = query.rules
         self._references = query.references
+        self._file_tables = query.file_tables
         self._schemas = schemas
+        self._partial = partial
         self._tables: dict[TableName, Relation] = {}
         self._ctes: dict[int, Relation] = {}
 
@@ -128,7 +140,8 @@ class Binder:
     def _files(self, read: FileRead) -> Relation:
         """A column comes from each file that has it."""
         if not read.tables or not all(map(self._schemas.get, read.tables)):
-            return Relation([unknown_columns(_UNKNOWN_FILE)])
+            is_alone = len(read.tables) == 1
+            return self._table(*read.tables) if is_alone else Relation([unknown_columns(_UNKNOWN_FILE)])
         key = self._rules.key
         files = [{key(field.name): field for field in self._table(name).fields} for name in read.tables]
         added = {key(name): name for name in read.added}
@@ -153,16 +166,27 @@ class Binder:
     def _numbered(self, name: TableName) -> Relation:
         columns = self._schemas.get(name)
         if not columns:
-            return Relation([unknown_columns("it reads a table whose columns are unknown")])
+            return self._partly_known(name)
         names = {column.name for column in columns}
         fields = []
         for column in columns:
             # BigQuery's catalog also lists each field of a struct, as `column.field`.
             if self._rules.name != "bigquery" or "." not in column.name or column.name.split(".")[0] not in names:
-                edge = (len(self.inputs), Role.IDENTITY, False)
-                self.inputs.append((name, column.name))
-                fields.append(Field(column.name, Value(frozenset((edge,)), typed=column.type)))
+                fields.append(Field(column.name, self._input(name, column)))
         return Relation(fields)
+
+    def _partly_known(self, name: TableName) -> Relation:
+        """Unknown columns stand on both sides of the known ones, so these have no position and no star is complete."""
+        others = unknown_columns(_UNKNOWN_FILE if name in self._file_tables else _UNKNOWN_TABLE)
+        known = [
+            _AmongUnknown(column.name, self._input(name, column), others=others.value)
+            for column in self._partial.get(name, ())
+        ]
+        return Relation([others, *known, others] if known else [others])
+
+    def _input(self, table: TableName, column: Column) -> Value:
+        self.inputs.append((table, column.name))
+        return Value(frozenset([(len(self.inputs) - 1, Role.IDENTITY, False)]), typed=column.type)
 
     def _set_operation(self, node: exp.SetOperation, outer: Scope | None) -> Relation:
         chain = [node]
@@ -200,7 +224,7 @@ class Binder:
             if self._rules.name in _LATERAL_ALIASES and isinstance(item, exp.Alias):
                 scope.aliases.update({self._rules.key(field.name): field.value for field in made})
         keys = row_keys(select, fields, scope) | clause.keys
-        return Relation(self._reshaped(select, fields), keys)
+        return Relation(self._reshaped(select, _without_displaced(fields)), keys)
 
     def _reshaped(self, select: exp.Select, fields: list[Field]) -> list[Field]:
         """Apply Redshift's trailing EXCLUDE and BigQuery's SELECT AS VALUE."""
@@ -209,6 +233,18 @@ class Binder:
         if excluded := {self._rules.key(name.name) for name in select.args.get("exclude") or ()}:
             return [field for field in fields if self._rules.key(field.name) not in excluded]
         return fields
+
+
+def _without_displaced(fields: list[Field]) -> list[Field]:
+    """Of two stars' columns with one name the first keeps it, and that may be an unknown one of another table."""
+    unknown: set[Value] = set()
+    kept = []
+    for field in fields:
+        if field.wildcard:
+            unknown.add(field.value)
+        if not isinstance(field, _AmongUnknown) or unknown <= {field.others}:
+            kept.append(field)
+    return kept
 
 
 def _definitions(select: exp.Select) -> Iterator[tuple[str, exp.Expr]]:

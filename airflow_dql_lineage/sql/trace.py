@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from airflow_dql_lineage.sql.binder import Binder
@@ -11,9 +11,8 @@ from airflow_dql_lineage.sql.model import Column, ColumnTrace, Origin, SqlError,
 from airflow_dql_lineage.sql.outputs import by_position, match_outputs
 from airflow_dql_lineage.sql.parse import Query
 from airflow_dql_lineage.sql.statements import bind_statement, fills_by_position, main_statement
+from airflow_dql_lineage.sql.used_columns import Schemas
 from airflow_dql_lineage.sql.values import NULL_TYPE, WIDTH_MISMATCH, Edges, Relation, Role, Value, with_distinct_names
-
-Schemas = Mapping[TableName, Sequence[Column]]
 
 _TRANSFORMATIONS = {
     (role, masked): Transformation("DIRECT" if role.is_direct else "INDIRECT", role.name, masked)
@@ -31,16 +30,22 @@ class _Walk:
 
 
 def trace_columns(
-    query: Query, schemas: Schemas, output: Sequence[Column] | None = None, *, by_name: bool = False
+    query: Query,
+    schemas: Schemas,
+    output: Sequence[Column] | None = None,
+    *,
+    by_name: bool = False,
+    partial: Schemas | None = None,
 ) -> ColumnTrace:
     """Trace each output column to the input columns that it comes from.
 
     `schemas` holds the columns of those of `query.tables` and `query.file_tables` that are known. `output` is the
     true column list of the relation written; None takes the query's own names. Set `by_name` if that relation may
-    have other columns than the query, as a snapshot does. Raises SqlError only if nothing can be traced.
+    have other columns than the query, as a snapshot does. `partial` holds some columns of the other tables, as
+    `columns_in_use` finds them. Raises SqlError only if nothing can be traced.
     """
     with guarded():
-        walk = _walk(query, schemas)
+        walk = _walk(query, schemas, partial or {})
         values = _outputs(query, walk.result, output, by_name)
         return ColumnTrace(
             columns={name: _origins(value.edges, walk) for name, value in values.items() if not value.gap},
@@ -50,11 +55,11 @@ def trace_columns(
         )
 
 
-def infer_columns(query: Query, schemas: Schemas) -> tuple[Column, ...] | None:
+def infer_columns(query: Query, schemas: Schemas, partial: Schemas | None = None) -> tuple[Column, ...] | None:
     """Give the names of a query's columns, and the types that can be told; None if the names are unknown."""
     try:
         with guarded():
-            fields = with_distinct_names(_walk(query, schemas).result.fields, query.rules.key)
+            fields = with_distinct_names(_walk(query, schemas, partial or {}).result.fields, query.rules.key)
             if any(field.wildcard for field in fields):
                 return None
             return tuple(Column(field.name, _type(field.value)) for field in fields)
@@ -62,11 +67,12 @@ def infer_columns(query: Query, schemas: Schemas) -> tuple[Column, ...] | None:
         return None
 
 
-def _walk(query: Query, schemas: Schemas) -> _Walk:
-    used = [tuple(schemas.get(table, ())) for table in (*query.tables, *query.file_tables, *query.written)]
+def _walk(query: Query, schemas: Schemas, partial: Schemas) -> _Walk:
+    tables = (*query.tables, *query.file_tables, *query.written)
+    used = [tuple(known.get(table, ())) for known in (schemas, partial) for table in tables]
     walk = query.memo.get("walk")
     if not isinstance(walk, _Walk) or walk.schemas != used:
-        binder = Binder(query, schemas)
+        binder = Binder(query, schemas, partial)
         result = bind_statement(main_statement(query.statements), binder)
         walk = query.memo["walk"] = _Walk(used, result, binder.inputs, frozenset(binder.context.key_gaps))
     return walk

@@ -78,6 +78,21 @@ def test_columns_from_the_catalog_when_the_profile_does_not_reach_the_warehouse(
     ) in events.column_edges
 
 
+def test_named_columns_are_traced_to_sources_whose_columns_are_unknown(built, target):
+    project, env = built
+    true, inferred = emit(project, env=env), emit(project, "--target-path", target, *ELSEWHERE)
+
+    def edges(events):
+        return {tuple(map(str.lower, edge)) for edge in events.column_edges}
+
+    # The key of an inner join comes from either side.
+    either = ("warehouse.analytics_staging.stg_riders", "rider_id", "warehouse.analytics.fct_trips", "rider_id")
+    assert edges(inferred) - {either} <= edges(true)
+    assert ("warehouse.raw.trip_log_v2", "id", "warehouse.analytics_staging.stg_trips", "trip_id") in edges(inferred)
+    sources = [one for one in inferred.datasets if one["name"].startswith("warehouse.raw.")]
+    assert {"schema" in one["facets"] for one in sources} == {False}
+
+
 def test_columns_inferred_from_model_to_model_are_the_warehouses(tmp_path):
     project = shutil.copytree(BAKERY, tmp_path / "bakery")
     assert dbt(project, "build") == 0

@@ -31,7 +31,7 @@ TOTAL = {"t": {"orders.total"}}
             TOTAL,
         ),
         ("select total as t from `shop.main.orders`", {"orders"}, TOTAL),
-        ("select total as t, t * 2 as u from orders", {"orders"}, {**TOTAL, "u": {"orders.total"}}),
+        ("select total as t, total * 2 as u from orders order by u", {"orders"}, {**TOTAL, "u": {"orders.total"}}),
         ("select dateadd(day, 1, placed) as d from orders", {"orders"}, None),
         ("select ${a} as a", set(), {"a": set()}),
         # Either table could have these columns, so nothing is claimed.

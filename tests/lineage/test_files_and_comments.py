@@ -103,7 +103,7 @@ def test_a_readers_arguments_are_not_sent(events):
 
 def test_an_external_model_writes_the_file_that_others_read(events):
     for model, file in (("placed", "here.csv"), ("unplaced", "there.parquet")):
-        assert Path(datasets(events, model, "outputs")[file]["name"]).is_file()
+        assert datasets(events, model, "outputs")[file]["name"] == f"shop/out/{file}"
         assert edges(events, file) == {("orders:id", "id")}
     assert datasets(events, "reread")["there.parquet"]["name"] in events.written
     assert edges(events, "reread") == {("there.parquet:id", "id")}

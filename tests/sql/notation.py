@@ -3,7 +3,7 @@
 An origin is `table.column`, followed for an indirect one by `:` and its subtype.
 """
 
-from airflow_dql_lineage.sql import Column, parse_query, trace_columns
+from airflow_dql_lineage.sql import Column, columns_in_use, parse_query, trace_columns
 from airflow_dql_lineage.sql.dialects import rules_for
 
 TABLES = {
@@ -39,6 +39,16 @@ def trace(sql, dialect="duckdb", output=None, tables=TABLES, **options):
     query = parse_query(sql, dialect)
     columns = output and [Column(name) for name in output]
     return trace_columns(query, schemas_of(query, dialect, tables), columns, **options)
+
+
+def trace_as_run(sql, dialect="duckdb", output=None, tables=TABLES):
+    """Trace with what the query tells of the tables that have no schema."""
+    query = parse_query(sql, dialect)
+    schemas = schemas_of(query, dialect, tables)
+    partial = columns_in_use(
+        query, schemas, {one: () for one in (*query.tables, *query.file_tables) if one not in schemas}
+    )
+    return trace_columns(query, schemas, output and [Column(name) for name in output], partial=partial)
 
 
 def written(origins):

@@ -9,7 +9,7 @@ from sqlglot import exp
 from sqlglot.lineage import lineage
 
 from tests.sql.generate import TABLES, Generator
-from tests.sql.notation import trace
+from tests.sql.notation import trace, trace_as_run
 
 SEEDS = range(100)
 # These passes drop scans that the data, not the query, makes needless.
@@ -74,11 +74,12 @@ def test_edges_agree_with_sqlglot_on_plain_shapes(seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_an_unknown_table_never_changes_a_traced_column(seed):
+@pytest.mark.parametrize(("tracer", "hidden"), [(trace, 1), (trace_as_run, 1), (trace_as_run, len(TABLES))])
+def test_an_unknown_table_never_changes_a_traced_column(seed, tracer, hidden):
     sql, names = Generator(seed).statement()
-    unknown = random.Random(seed).choice(list(TABLES))
+    unknown = random.Random(seed).sample(list(TABLES), hidden)
     full = trace(sql, output=names, tables=TABLES)
-    partial = trace(sql, output=names, tables={name: TABLES[name] for name in TABLES if name != unknown})
+    partial = tracer(sql, output=names, tables={name: TABLES[name] for name in TABLES if name not in unknown})
 
     def direct(origins):
         return pairs(o for o in origins if any(way.type == "DIRECT" for way in o.transformations))
