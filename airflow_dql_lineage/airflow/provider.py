@@ -67,11 +67,12 @@ class AirflowTask:
     @property
     def parent(self) -> Parent:
         """This task's run and the DAG's, under the ids that the provider gives them."""
-        from airflow.providers.openlineage.plugins import macros
+        from airflow.providers.openlineage.plugins import adapter, macros
 
         from airflow_dql_lineage.lineage.events import Parent, RunRef
 
         task, namespace = self.instance, macros.lineage_job_namespace()  # type: ignore[no-untyped-call]
+        dag_run = task.get_template_context()["dag_run"]
         return Parent(
             RunRef(namespace, macros.lineage_job_name(task), macros.lineage_run_id(task)),
             RunRef(
@@ -79,6 +80,8 @@ class AirflowTask:
                 macros.lineage_root_job_name(task),
                 macros.lineage_root_run_id(task),
             ),
+            adapter._PRODUCER,
+            (dag_run.data_interval_start, dag_run.data_interval_end),
         )
 
     @staticmethod

@@ -67,6 +67,8 @@ def send_running_event(task_instance: Any, task: RunRef, node_name: str, run: No
                 [Dataset(one["namespace"], one["name"], facets=one["facets"]) for one in side]
                 for side in json.loads(read_cached(file)).values()
             )
+            for output in outputs:  # That run replaced it. This one does not.
+                (output.facets or {}).pop("lifecycleStateChange", None)
             _emit(task_instance, masker.apply(inputs), masker.apply(outputs))
     except OSError as error:
         log.warning("Could not use %s: %s", file, error)

@@ -5,6 +5,7 @@ from typing import Any
 
 from openlineage.client.facet_v2 import (
     column_lineage_dataset,
+    dataset_type_dataset,
     datasource_dataset,
     documentation_dataset,
     ownership_dataset,
@@ -17,12 +18,22 @@ from airflow_dql_lineage.lineage.catalog import Table
 from airflow_dql_lineage.lineage.columns import ColumnLineage, InputColumn
 from airflow_dql_lineage.lineage.facets import DbtResourceDatasetFacet
 from airflow_dql_lineage.lineage.identity import UNKNOWN_TYPE, Dataset
-from airflow_dql_lineage.lineage.manifest import Manifest, owner_names, tags
+from airflow_dql_lineage.lineage.manifest import Manifest, config, owner_names, tags
 from airflow_dql_lineage.lineage.processor import Processor
 from airflow_dql_lineage.lineage.relations import Relation
 from airflow_dql_lineage.version import PRODUCER
 
 Facets = dict[str, Any]
+
+# The type and subtype of what each materialization makes. dbt-duckdb's `external` makes a view over its file.
+_DATASET_TYPES = {
+    **dict.fromkeys(("table", "incremental", "seed", "snapshot"), ("TABLE", None)),
+    "dynamic_table": ("TABLE", "DYNAMIC"),
+    "streaming_table": ("TABLE", "STREAMING"),
+    "view": ("VIEW", None),
+    "materialized_view": ("VIEW", "MATERIALIZED"),
+    "external": ("VIEW", "EXTERNAL"),
+}
 
 
 def table_facets(dataset: Dataset, table: Table | None, node: Json | None = None) -> Facets:
@@ -42,6 +53,8 @@ def dataset_facets(relation: Relation, manifest: Manifest, processor: Processor)
     """The table's facets, and all that dbt says of its node."""
     node, table = relation.node, relation.table
     facets = table_facets(relation.dataset, table, node)
+    if kind := ("FILE", None) if relation.is_file else _DATASET_TYPES.get(config(node or {}).get("materialized", "")):
+        facets["datasetType"] = dataset_type_dataset.DatasetTypeDatasetFacet(*kind, producer=PRODUCER)
     if not node:
         return facets
     facets["dbt_resource"] = DbtResourceDatasetFacet(node["unique_id"], producer=PRODUCER)

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Self
 
+from openlineage.client.constants import DEFAULT_PRODUCER
 from openlineage.client.event_v2 import InputDataset, Job, OutputDataset, Run, RunEvent, RunState
-from openlineage.client.facet_v2 import job_type_job, parent_run
+from openlineage.client.facet_v2 import job_type_job, nominal_time_run, parent_run
 from openlineage.client.uuid import generate_static_uuid
 
 from airflow_dql_lineage.version import PRODUCER
@@ -25,6 +26,10 @@ class Parent:
 
     run: RunRef
     root: RunRef
+    # Who signs the `parent` facet. DataHub refuses an event if that is not OpenLineage's client, Airflow or Trino.
+    producer: str = DEFAULT_PRODUCER
+    # The start and end of the period that the run was scheduled for, if it has one.
+    period: tuple[datetime | None, datetime | None] = (None, None)
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -36,14 +41,19 @@ class Parent:
             raise ValueError("write it as NAMESPACE/JOB/RUN_ID, where the run id is a UUID") from None
         return cls(run, run)
 
-    def facet(self) -> parent_run.ParentRunFacet:
+    def facets(self) -> dict[str, Any]:
+        """What a child run takes over from this one."""
         run, root = self.run, self.root
-        return parent_run.ParentRunFacet(
+        parent = parent_run.ParentRunFacet(
             run=parent_run.Run(run.run_id),
             job=parent_run.Job(run.namespace, run.job),
             root=parent_run.Root(parent_run.RootRun(root.run_id), parent_run.RootJob(root.namespace, root.job)),
-            producer=PRODUCER,
+            producer=self.producer,
         )
+        start, end = (time.isoformat() if time else None for time in self.period)
+        if not start:
+            return {"parent": parent}
+        return {"parent": parent, "nominalTime": nominal_time_run.NominalTimeRunFacet(start, end, producer=PRODUCER)}
 
 
 @dataclass(frozen=True)
@@ -67,7 +77,7 @@ class RunHeader:
         result_facets: dict[str, Any],
     ) -> RunEvent:
         job_type = job_type_job.JobTypeJobFacet("BATCH", *self.job_type, producer=PRODUCER)
-        parent = {"parent": self.parent.facet()} if self.parent else {}
+        parent = self.parent.facets() if self.parent else {}
         return RunEvent(
             eventType=state,
             eventTime=time.isoformat(),

@@ -42,6 +42,7 @@ _ENUM_IN_TYPE = re.compile(rf"{_ENUM}(?:{_VALUES}|\(.*)")
 
 # The kinds of text, by facet and field. "" is outside of any facet. The rest is free text, or a name where its
 # OpenLineage class exempts it from masking. Our own fixed words are labels, which no ordinary password garbles.
+# A receiver refuses an event whose times or enums it cannot parse, so those are fixed.
 _ASSERTION = dict.fromkeys(("name", "assertion", "type", "status", "severity", "contentType"), "label")
 _KINDS: dict[str, dict[str, str]] = {
     "": {"namespace": "namespace", "name": "node_id"},
@@ -56,6 +57,7 @@ _KINDS: dict[str, dict[str, str]] = {
     "extractionError": {"task": "node_id", "errorMessage": "expression"},
     "unresolvedColumns": {"names": "column"},
     "sql": {"dialect": "name"},
+    "lifecycleStateChange": {"lifecycleStateChange": "fixed", "namespace": "namespace", "name": "label"},
     "dbt_node": {"unique_id": "node_id", "alias": "name", "schema": "name", "database": "name"},
     "dbt_summary": dict.fromkeys(("failed", "warned", "skipped"), "node_id"),
     "dbt_exposures": {"unique_id": "name", "name": "name", "type": "label", "owners": "label"},
@@ -64,6 +66,8 @@ _KINDS: dict[str, dict[str, str]] = {
 _DEFAULT_KINDS = {
     **dict.fromkeys(("dbt_node", "dbt_model", "dbt_result", "jobType", "processing_engine"), "label"),
     **dict.fromkeys(("dbt_resource", "dbt_run", "dbt_summary"), "name"),
+    "datasetType": "label",
+    "nominalTime": "fixed",
 }
 # The run above was named by another producer.
 _UNTOUCHED_FACETS = ("parent",)
@@ -94,7 +98,8 @@ class Masker:
             "type": self._type,
             "expression": self._expression,
         }
-        self._masks = {"text": self._text, "name": self._name} | {kind: cache(mask) for kind, mask in kinds.items()}
+        self._masks: dict[str, Mask] = {"fixed": str, "text": self._text, "name": self._name}
+        self._masks |= {kind: cache(mask) for kind, mask in kinds.items()}
         # For each dataset, the new names of its masked columns.
         self._renamed: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
 

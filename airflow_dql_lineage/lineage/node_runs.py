@@ -9,6 +9,7 @@ from openlineage.client.facet_v2 import (
     documentation_job,
     error_message_run,
     external_query_run,
+    lifecycle_state_change_dataset,
     output_statistics_output_dataset,
     ownership_job,
     processing_engine_run,
@@ -28,6 +29,9 @@ from airflow_dql_lineage.lineage.newer_facets import DataQualityAssertionsDatase
 from airflow_dql_lineage.lineage.processor import Processor
 from airflow_dql_lineage.lineage.relations import Relation
 from airflow_dql_lineage.version import PRODUCER, __version__
+
+# The materializations that replace all of their relation in every run.
+_REPLACING = ("table", "view", "seed", "external")
 
 
 class NodeRuns:
@@ -131,6 +135,11 @@ class NodeRuns:
         facets = dataset_facets(relation, self._manifest, self._processor)
         if columns and columns.columns:
             facets["columnLineage"] = column_lineage_facet(columns)
+        # A run that succeeded has this in its START too, or Marquez would make two versions of the dataset.
+        if result.succeeded and config(relation.node or {}).get("materialized") in _REPLACING:
+            facets["lifecycleStateChange"] = lifecycle_state_change_dataset.LifecycleStateChangeDatasetFacet(
+                lifecycle_state_change_dataset.LifecycleStateChange.OVERWRITE, producer=PRODUCER
+            )
         statistics: dict[str, Any] = {}
         if (rows := self._rows_written(relation, result)) is not None:
             statistics["outputStatistics"] = output_statistics_output_dataset.OutputStatisticsOutputDatasetFacet(

@@ -63,6 +63,15 @@ def test_events_are_in_order(run):
     run.events.assert_well_ordered()
 
 
+def test_a_child_run_has_its_tasks_nominal_time(run):
+    def period(event):
+        facet = event["run"]["facets"]["nominalTime"]
+        return facet["nominalStartTime"], facet["nominalEndTime"]
+
+    children = [one for one in run.events if one["job"]["facets"]["jobType"]["integration"] == "DBT"]
+    assert set(map(period, children)) == {period(run.events.last("dag.one"))}
+
+
 @pytest.mark.parametrize(("task", "table"), [("seed", "codes"), ("one", "b")])
 def test_a_task_for_one_node_carries_its_lineage_itself(run, task, table):
     events = run.events.of_task(task)
@@ -144,7 +153,9 @@ def test_a_task_for_one_node_still_names_its_target_when_dbt_does_not_parse(run,
     broken = write_project(tmp_path, {"models/other.sql": "select * from {{ ref('gone') }}"})
     events = home.run_dag(f'DbtRunOperator(task_id="one", select="b", project_dir={str(broken)!r})').events
     assert events.of_task("one").types == ["START", "RUNNING", "FAIL"]
-    assert events.of_task("one")[1]["outputs"][0]["facets"] == run.events.of_task("one")[1]["outputs"][0]["facets"]
+    earlier = dict(run.events.of_task("one")[1]["outputs"][0]["facets"])
+    del earlier["lifecycleStateChange"]
+    assert events.of_task("one")[1]["outputs"][0]["facets"] == earlier
     assert (events.table_edges, events.written) == ({("warehouse.main.a", "warehouse.main.b")}, {})
 
 

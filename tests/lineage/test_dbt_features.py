@@ -5,6 +5,7 @@ import json
 import duckdb
 import pytest
 
+from tests.support.catalog_rules import broken_rules
 from tests.support.dbt import run_dbt
 from tests.support.events import columns_of, problems_of
 from tests.support.projects import write_project
@@ -150,6 +151,22 @@ def test_what_cannot_be_established_is_left_out_with_the_reason(events):
 
 def test_a_relation_that_only_a_hook_reads_is_an_input(events):
     assert list(inputs(events, "hooked")) == ["warehouse.main.towns"]
+
+
+def test_a_datasets_type_and_whether_a_run_replaced_it(events):
+    def told(dataset):
+        facets = dataset["facets"]
+        return tuple(facets.get(name, {}).get(name) for name in ("datasetType", "lifecycleStateChange"))
+
+    for job, expected in (("towns", ("TABLE", "OVERWRITE")), ("batches", ("TABLE", None))):
+        assert [told(event["outputs"][0]) for event in events.of_job(f"shop.{job}")] == [expected] * 2
+    assert told(inputs(events, "towns")["shop/seeds/towns.csv"]) == ("FILE", None)
+    assert told(inputs(events, "batches")["warehouse.main.visits"]) == ("TABLE", None)
+    assert list(map(told, inputs(events, "visits").values())) == [(None, None)]
+
+
+def test_the_catalogs_rules_hold(events):
+    assert {rule for event in events for rule in broken_rules(event)} == set()
 
 
 def test_row_counts_are_given_where_dbt_has_them(events):

@@ -4,6 +4,8 @@ import json
 from collections import defaultdict
 from pathlib import Path
 
+from tests.support.catalog_rules import broken_rules
+
 
 class Events(list):
     @classmethod
@@ -62,7 +64,10 @@ class Events(list):
         }
 
     def assert_well_ordered(self):
-        """Each run but a DAG's has one START and then one end, parents come first, and a FAIL writes nothing."""
+        """Each run but a DAG's has one START and then one end, parents come first, and a FAIL writes nothing.
+
+        Each event also keeps the rules of the catalogs that cannot run here.
+        """
         states, jobs = defaultdict(list), {}
         for event in self:
             run, kind = event["run"], event["job"]["facets"]["jobType"]["jobType"]
@@ -70,6 +75,7 @@ class Events(list):
                 assert jobs[parent["run"]["runId"]] == (parent["job"]["namespace"], parent["job"]["name"])
             assert not (event["eventType"] == "FAIL" and event["outputs"])
             assert "processing_engine" in run["facets"]
+            assert not broken_rules(event), event["job"]["name"]
             jobs[run["runId"]] = event["job"]["namespace"], event["job"]["name"]
             if kind != "DAG" and event["eventType"] != "RUNNING":
                 states[run["runId"]].append(event["eventType"])
