@@ -90,7 +90,7 @@ class History:
                 count += 1
             except msgspec.ValidationError as error:
                 self._fault(f"{place}: skipped, as it is not an OpenLineage event. {error}.")
-            except (ValueError, RecursionError) as error:
+            except (msgspec.DecodeError, ValueError, RecursionError) as error:
                 self._fault(f"{place}: skipped, as it is damaged. {error}.")
         return count
 
@@ -100,7 +100,7 @@ class History:
             place, raw = facets[name]
             try:
                 return msgspec.json.decode(raw, type=kind | None, strict=False) or kind()
-            except (ValueError, RecursionError) as error:
+            except (msgspec.DecodeError, ValueError, RecursionError) as error:
                 self._fault(f"{place}: the facet {name} is skipped, as it is damaged. {error}.")
         return kind()
 
