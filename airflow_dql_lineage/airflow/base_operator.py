@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from airflow.providers.openlineage.extractors import OperatorLineage
 
     from airflow_dql_lineage.airflow.task_events import TaskLineage
+    from airflow_dql_lineage.dbt.environments import Dbt
     from airflow_dql_lineage.dbt.invocation import Invocation
     from airflow_dql_lineage.dbt.runner import DbtRunner
 
@@ -37,19 +38,19 @@ def locate(path: str | Path, dag: DAG | None) -> Path:
     return (given if given.exists() and not beside_dag.exists() else beside_dag).absolute()
 
 
-def dbt_python(
+def find_dbt(
     execution_mode: ExecutionMode,
     dbt_executable_path: str | Path | None,
     py_requirements: Sequence[str] | None,
     virtualenv_dir: str | Path | None,
-) -> Path:
-    """The interpreter that holds dbt. In virtualenv mode, its environment is built on first use."""
+) -> Dbt:
+    """The dbt to run. In virtualenv mode, its environment is built on first use."""
     from airflow_dql_lineage.dbt import environments
 
     if execution_mode is ExecutionMode.LOCAL:
-        return environments.local_python(dbt_executable_path)
+        return environments.local_dbt(dbt_executable_path)
     parent = Path(virtualenv_dir or settings.cache_dir() / "venvs").expanduser().absolute()
-    return environments.virtualenv_python(as_list(py_requirements), parent)
+    return environments.Dbt(environments.virtualenv_python(as_list(py_requirements), parent))
 
 
 def check_execution_mode(owner: str, execution_mode: ExecutionMode, py_requirements: object) -> None:
@@ -67,7 +68,7 @@ class DbtBaseOperator(BaseOperator):
     :param vars: dbt's `--vars`.
     :param env: Added to the task's environment, for dbt alone.
     :param install_deps: Whether to install dbt packages. By default, unless the project brings them along.
-    :param dbt_executable_path: In local mode, the `dbt` of another Python environment.
+    :param dbt_executable_path: In local mode, another dbt: that of a Python environment, dbt 2, a shim or a wrapper.
     :param execution_mode: "local" or "virtualenv".
     :param py_requirements: In virtualenv mode, what to install, such as ["dbt-postgres"].
     :param virtualenv_dir: Where virtual environments are kept. By default in `[dql_lineage] cache_dir`.
@@ -165,10 +166,12 @@ class DbtBaseOperator(BaseOperator):
         from airflow_dql_lineage.dbt.invocation import Invocation
 
         executable, virtualenv_dir = unless_nothing(self.dbt_executable_path), unless_nothing(self.virtualenv_dir)
+        dbt = find_dbt(self.execution_mode, executable, self.py_requirements, virtualenv_dir)
         return Invocation(
             command=self.dbt_command,
             project_dir=locate(str(self.project_dir), self.get_dag()),
-            python=dbt_python(self.execution_mode, executable, self.py_requirements, virtualenv_dir),
+            python=dbt.python,
+            program=dbt.program,
             cache_dir=settings.cache_dir(),
             profile=self._profile(),
             vars=as_vars(self.vars),

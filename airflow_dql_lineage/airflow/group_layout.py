@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from airflow.providers.common.compat.sdk import DAG
 
 from airflow_dql_lineage import settings
-from airflow_dql_lineage.airflow.base_operator import dbt_python, locate
+from airflow_dql_lineage.airflow.base_operator import find_dbt, locate
 from airflow_dql_lineage.airflow.private_env import PrivateEnv
 from airflow_dql_lineage.dbt.config import (
     ExecutionMode,
@@ -23,6 +23,7 @@ from airflow_dql_lineage.dbt.config import (
     TestBehavior,
 )
 from airflow_dql_lineage.dbt.errors import ConfigError, DbtEnvironmentError
+from airflow_dql_lineage.dbt.program import INSIDE_PROGRAM
 from airflow_dql_lineage.dbt.rendered import as_vars
 from airflow_dql_lineage.dbt.selection import selection_flags
 from airflow_dql_lineage.group.dependencies import Dependencies
@@ -100,10 +101,12 @@ class _Request:
         from airflow_dql_lineage.dbt.invocation import Invocation
         from airflow_dql_lineage.group import listing
 
+        dbt = find_dbt(*self.interpreter)
         invocation = Invocation(
             command=self.selection,
             project_dir=self.project_dir,
-            python=dbt_python(*self.interpreter),
+            python=dbt.python,
+            program=dbt.program,
             cache_dir=settings.cache_dir(),
             profile=self.profile,
             vars=self.vars,
@@ -115,7 +118,7 @@ class _Request:
 
 def group_layout(dag: DAG, project: ProjectConfig, render: RenderConfig, arguments: Mapping[str, Any]) -> Layout:
     """The group's layout, from the cache if it is there. `arguments` are those that each task gets."""
-    if "dql_lineage_driver" in sys.modules:
+    if "dql_lineage_driver" in sys.modules or INSIDE_PROGRAM in os.environ:
         # Asking dbt again would wait for ever for the lock that the outer import holds.
         raise ConfigError(f"dbt imports {dag.fileloc} as a plugin. Give it a name that does not start with dbt_.")
     project_dir = locate(render.dbt_project_path or project.dbt_project_path or arguments["project_dir"], dag)

@@ -18,7 +18,9 @@ OUT = click.option(
 PROFILES_DIR = click.option(
     "--profiles-dir", type=FOLDER, help="The folder with profiles.yml. Default: as dbt finds it."
 )
-EXECUTABLE = click.option("--dbt-executable-path", help="The dbt of another Python environment.")
+EXECUTABLE = click.option(
+    "--dbt-executable-path", help="Another dbt: that of a Python environment, dbt 2 or a wrapper."
+)
 DATASET_NAMES = click.option(
     "--dataset-names",
     type=json.loads,

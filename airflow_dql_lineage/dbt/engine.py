@@ -1,14 +1,16 @@
-"""Runs dbt under our driver, and turns what the driver says into typed results."""
+"""What an engine does, and the usual one: it runs dbt under our driver. `program` has the other."""
 
 import logging
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 from airflow_dql_lineage.dbt.invocation import Invocation
+from airflow_dql_lineage.dbt.partial_parse import partial_parse_cache
 from airflow_dql_lineage.dbt.process import EXIT_SECONDS, DriverGoneError, DriverProcess
 from airflow_dql_lineage.dbt.results import Abort, Detail, Json, Listener, NodeResult, Outcome, Plan
 
@@ -21,14 +23,45 @@ OFFLINE_COMMANDS = ("deps", "parse", "ls")
 class Request:
     """One start of dbt."""
 
-    arguments: Sequence[str]
+    command: Sequence[str]
+    # The task's own folder. It holds profiles.yml and the target folder.
+    work: Path
+    # Where `dbt_packages` is, or is to be installed, unless the project needs none from us.
     packages_dir: Path | None
     detail: Detail = Detail.RESULTS
+    # Whether dbt's artifacts are wanted.
+    write_json: bool = False
+
+    @property
+    def target(self) -> Path:
+        return self.work / "target"
+
+    @property
+    def installs_packages(self) -> bool:
+        return self.command[0] == "deps"
+
+
+class Engine(Protocol):
+    """A way to run dbt."""
+
+    # What it starts, for messages.
+    executable: Path
+
+    def run(self, request: Request, listeners: Sequence[Listener]) -> AbstractContextManager[Outcome]:
+        """Run dbt to its end, and yield the outcome. `describe` answers until the block ends."""
+
+    def describe(self, names: Sequence[Sequence[str | None]]) -> Json:
+        """Look relations up in the warehouse."""
+
+    def interrupt(self) -> None:
+        """Stop this start of dbt, and any later one. Safe in a signal handler."""
 
 
 class DriverEngine:
-    def __init__(self, invocation: Invocation, log_line: Callable[[str], None]) -> None:
+    def __init__(self, invocation: Invocation, profiles_text: str, log_line: Callable[[str], None]) -> None:
+        self.executable = invocation.python
         self._invocation = invocation
+        self._profiles_text = profiles_text
         self._log_line = log_line
         self._process: DriverProcess | None = None
         self._interrupted = False
@@ -36,6 +69,12 @@ class DriverEngine:
     @contextmanager
     def run(self, request: Request, listeners: Sequence[Listener]) -> Iterator[Outcome]:
         """Run dbt to its end, and yield the outcome. `describe` answers until the block ends."""
+        saved_parse = partial_parse_cache(self._invocation, self._profiles_text, request.packages_dir, request.target)
+        with nullcontext() if request.installs_packages else saved_parse, self._drive(request, listeners) as outcome:
+            yield outcome
+
+    @contextmanager
+    def _drive(self, request: Request, listeners: Sequence[Listener]) -> Iterator[Outcome]:
         invocation, outcome = self._invocation, Outcome()
         process = DriverProcess(invocation.python, invocation.project_dir, invocation.whole_env(), self._log_line)
         self._process = process
@@ -48,11 +87,11 @@ class DriverEngine:
             # The arguments go over the socket, so vars show in no process list.
             process.send(
                 {
-                    "arguments": request.arguments,
+                    "arguments": self._arguments(request),
                     "packages_dir": request.packages_dir and str(request.packages_dir),
                     "schemas_dir": str(invocation.cache_dir / "schemas"),
                     "temporary_dir": tempfile.gettempdir(),
-                    "uses_warehouse": request.arguments[0] not in OFFLINE_COMMANDS,
+                    "uses_warehouse": request.command[0] not in OFFLINE_COMMANDS,
                     "detail": request.detail,
                 }
             )
@@ -79,6 +118,15 @@ class DriverEngine:
         self._interrupted = True
         if self._process:
             self._process.interrupt()
+
+    def _arguments(self, request: Request) -> list[str]:
+        invocation = self._invocation
+        common = invocation.common_flags(request.work, invocation.project_dir)
+        arguments = [*request.command, *common, "--log-level-file", "none"]
+        if request.installs_packages:
+            return arguments
+        write_json = "--write-json" if request.write_json else "--no-write-json"
+        return [*arguments, "--target-path", str(request.target), write_json, *invocation.flags]
 
     def _follow(self, process: DriverProcess, outcome: Outcome, listeners: Sequence[Listener]) -> None:
         for listener in listeners:

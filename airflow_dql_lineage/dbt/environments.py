@@ -1,4 +1,4 @@
-"""Finds or builds the Python interpreter that holds dbt."""
+"""Finds or builds the dbt to run: a Python interpreter that holds it, or a plain program."""
 
 import logging
 import re
@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import uv
 from packaging.utils import canonicalize_name
@@ -18,18 +19,27 @@ from airflow_dql_lineage.urls import with_users_masked
 log = logging.getLogger(__name__)
 
 TESTED_DBT = "dbt-core<1.12"
+# The first and the last release of dbt-core that the driver is known to fit.
+DRIVER_FITS = ((1, 8), (1, 12))
 MOST_BYTES = 5120 * MEGABYTE
 
 
-def local_python(dbt_executable_path: str | Path | None) -> Path:
-    """Our own interpreter, or the one that runs the given `dbt` script."""
+class Dbt(NamedTuple):
+    """The fields of an `Invocation` that say which dbt it runs."""
+
+    python: Path
+    program: Path | None = None
+
+
+def local_dbt(dbt_executable_path: str | Path | None) -> Dbt:
+    """Our own interpreter, or the one that runs the given `dbt` script. Any other executable is a plain program."""
     if not dbt_executable_path:
-        return Path(sys.executable)
+        return Dbt(Path(sys.executable))
     found = shutil.which(Path(dbt_executable_path).expanduser())
     if not found:
         raise DbtEnvironmentError(
             f"Missing executable: there is no program at {dbt_executable_path}. "
-            "Point dbt_executable_path at the dbt of an environment on this worker."
+            "Point dbt_executable_path at a dbt on this worker."
         )
     script = Path(found).resolve()
     with script.open(encoding="utf-8", errors="replace") as file:
@@ -39,12 +49,25 @@ def local_python(dbt_executable_path: str | Path | None) -> Path:
         named = re.findall(r"\A#!\s*(/\S*/python[\d.]*)\s", text)
         for python in (*map(Path, named), script.with_name("python"), script.with_name("python3")):
             if python.exists():
-                return python
-    raise DbtEnvironmentError(
-        f"Unsupported executable: {dbt_executable_path} is not the script of a Python dbt-core. dbt Fusion, the dbt "
-        "Cloud CLI and shell wrappers cannot be used. Point dbt_executable_path at bin/dbt of a Python environment, "
-        'or use execution_mode="virtualenv".'
-    )
+                return Dbt(python)
+    # Not resolved, since a shim may be a link to a program that goes by the name under which it is called.
+    return Dbt(Path(sys.executable), Path(found).absolute())
+
+
+def dbt_beside(python: Path) -> Path | None:
+    """The `dbt` command of the interpreter's environment."""
+    program = python.with_name("dbt")
+    return program if program.is_file() else None
+
+
+def unfitting_version(python: Path) -> str | None:
+    """The version of dbt in the interpreter's environment, if it is none that the driver is known to fit."""
+    for folder in python.parent.parent.glob("lib/python*/site-packages/dbt*.dist-info"):
+        # dbt 2 also comes as dbt and dbt-oss. Before that, the first was the name of another program.
+        found = re.match(r"(?:dbt_core-|dbt(?:_oss)?-(?![01]\.))(\d+)\.(\d+)", folder.name)
+        if found and not DRIVER_FITS[0] <= (int(found[1]), int(found[2])) <= DRIVER_FITS[1]:
+            return f"{found[1]}.{found[2]}"
+    return None
 
 
 def virtualenv_python(py_requirements: Sequence[str], parent: Path) -> Path:

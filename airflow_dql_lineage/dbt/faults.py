@@ -26,8 +26,14 @@ PACKAGES_FAILED = (
     f"packages' hosts. {SEE_LOG}"
 )
 
-# The first pattern found in "class names, then dbt's text" decides.
+# The first pattern found in "class names, then dbt's text" decides. A plain program gives no class names, so each
+# fault also has dbt-core's words for it, and dbt 2's where they differ.
 KNOWN_FAULTS: tuple[tuple[str, type[DqlLineageError], str], ...] = (
+    (
+        r"\Aexit status 12[67]\n",
+        DbtEnvironmentError,
+        "Missing dbt: {python} could not be started, or did not find what it runs. Its own message is in the log.",
+    ),
     (
         r"No module named 'dbt(?:\.cli)?'",
         DbtEnvironmentError,
@@ -41,33 +47,33 @@ KNOWN_FAULTS: tuple[tuple[str, type[DqlLineageError], str], ...] = (
         "Install dbt-{name} there, or add it to py_requirements.",
     ),
     (
-        r"Could not find profile named '(?P<name>[^'\n]*)'",
+        r"(?:Could not find profile named|Profile(?= '.*' not found)) '(?P<name>[^'\n]*)'",
         DbtProfileError,
         "Missing profile: {profiles} has no profile named '{name}'. Add it, or set ProfileConfig(profile_name=...).",
     ),
     (
-        r"does not have a target named '(?P<name>[^'\n]*)'",
+        r"(?:does not have a target named|target(?= '.*' not found in profile)) '(?P<name>[^'\n]*)'",
         DbtProfileError,
         "Missing target: the profile in {profiles} has no target named '{name}'. "
         "Add it, or set ProfileConfig(target_name=...) to one that the log lists.",
     ),
     (
-        r"Env var required but not provided: '(?P<name>\w+)'",
+        r"(?:Env var required but not provided:|environment variable(?= '\w+' not found)) '(?P<name>\w+)'",
         DbtProjectError,
         "Missing environment variable: the project or its profile reads {name}. Set it on the worker, or in env.",
     ),
     (
-        r"DbtProfileError|read your profiles\.yml|Credentials in profile",
+        r"DbtProfileError|read your profiles\.yml|Credentials in profile|YAML parse error in .*profiles\.yml",
         DbtProfileError,
         f"Invalid profile: dbt cannot use {{profiles}}. Correct that file. {SEE_LOG}",
     ),
     (
-        r"Could not find selector named (?P<name>[^\s,]+)",
+        r"(?:Could not find selector named |Unknown selector `)(?P<name>[^\s,`]+)",
         ConfigError,
         "Unknown selector: selectors.yml in {project} has none named '{name}'. Define it, or correct selector.",
     ),
     (
-        r"UninstalledPackagesFoundError",
+        r"UninstalledPackagesFoundError|Run \"dbt deps\" to install",
         DbtProjectError,
         "Missing packages: {project} declares packages that are not installed. Set install_deps=True.",
     ),
@@ -77,7 +83,7 @@ KNOWN_FAULTS: tuple[tuple[str, type[DqlLineageError], str], ...] = (
         PACKAGES_FAILED,
     ),
     (
-        r"DbtUsageException",
+        r"DbtUsageException|(?m:^Usage: )",
         ConfigError,
         f"Invalid arguments: dbt refused its command line. Check dbt_cmd_flags and the selection. {SEE_LOG}",
     ),
@@ -87,7 +93,8 @@ KNOWN_FAULTS: tuple[tuple[str, type[DqlLineageError], str], ...] = (
         f"Database error before any node ran. Check that the warehouse in {{profiles}} can be reached. {SEE_LOG}",
     ),
     (
-        r"CompilationError|ParsingError|DbtProjectError|DbtValidationError|TargetNotFoundError",
+        r"CompilationError|ParsingError|DbtProjectError|DbtValidationError|TargetNotFoundError"
+        r"|\Aexit status (?s:.*)(?:(?:Compilation|Parsing|Syntax) [Ee]rror|dbt_project\.yml|--> \S+:\d+)",
         DbtProjectError,
         f"Compile error in {{file}}. Correct it, and check with `dbt parse`. {SEE_LOG}",
     ),

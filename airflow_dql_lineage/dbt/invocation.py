@@ -2,8 +2,10 @@
 
 import json
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,7 @@ import yaml
 from airflow_dql_lineage.caches import cache_key
 from airflow_dql_lineage.dbt import packages
 from airflow_dql_lineage.dbt.config import ProfileConfig
-from airflow_dql_lineage.dbt.profiles import find_profiles_file
+from airflow_dql_lineage.dbt.profiles import as_mapping, find_profiles_file
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Invocation:
 
     command: Sequence[str]
     project_dir: Path
+    # The interpreter that holds dbt, for the driver.
     python: Path
     cache_dir: Path
     profile: ProfileConfig = field(default_factory=ProfileConfig)
@@ -31,16 +34,22 @@ class Invocation:
     install_deps: bool | None = None
     # A folder or an fsspec URL.
     artifacts_dir: str | Path | None = None
+    # A dbt to run as a plain program. With it, `python` is not used.
+    program: Path | None = None
+
+    def flag(self, *names: str) -> str | None:
+        """The value that `flags` give last under one of these names."""
+        words = [part for flag in self.flags for part in (flag.split("=", 1) if flag.startswith("-") else [flag])]
+        return next((value for name, value in reversed(list(pairwise(words))) if name in names), None)
 
     def whole_env(self) -> dict[str, str]:
         return {**os.environ, **self.env}
 
     def profiles_file(self) -> Path:
         """The profiles.yml that dbt would read. Raises if there is none."""
-        flags = [part for flag in self.flags for part in flag.split("=", 1)]
         named = self.profile.profiles_yml_filepath
-        if "--profiles-dir" in flags[:-1]:
-            named = self.project_dir / flags[flags.index("--profiles-dir") + 1] / "profiles.yml"
+        if folder := self.flag("--profiles-dir"):
+            named = self.project_dir / folder / "profiles.yml"
         return find_profiles_file(named, self.project_dir, self.whole_env())
 
     def fetched_packages_dir(self) -> Path | None:
@@ -56,22 +65,33 @@ class Invocation:
 
     def local_packages(self) -> list[Path]:
         """Where the project's local packages really are. git-sync changes that by swapping a link above them."""
-        return [folder.resolve() for folder in packages.local_packages(self.project_dir, self.whole_env())]
+        folders = packages.local_packages(self.project_dir, self.whole_env(), self.vars)
+        return [folder.resolve() for folder in folders]
 
-    def common_flags(self, work: Path) -> list[str]:
+    def common_flags(self, work: Path, project_dir: Path) -> list[str]:
         """The flags that every dbt command takes. `work` is the task's own folder, and holds profiles.yml."""
         options = {
-            "--project-dir": self.project_dir,
+            "--project-dir": project_dir,
             "--profiles-dir": work,
             "--profile": self.profile.profile_name,
             "--target": self.profile.target_name,
-            "--vars": self.vars and (self.vars if isinstance(self.vars, str) else _as_yaml(self.vars)),
+            "--vars": self.vars and _as_yaml(self.vars),
             "--log-path": work / "logs",
-            "--log-level-file": "none",
         }
         return ["--no-use-colors", *(part for flag, value in options.items() if value for part in (flag, str(value)))]
 
 
-def _as_yaml(variables: Mapping[str, Any]) -> str:
-    """Write vars as YAML, which is how dbt reads them. It would take JSON's 1e-05 for text, and refuse its emoji."""
-    return yaml.safe_dump(json.loads(json.dumps(dict(variables), default=str)))
+class _OneLineDumper(yaml.SafeDumper):
+    """Only in double quotes does YAML escape a line break."""
+
+
+_OneLineDumper.add_representer(str, lambda dumper, text: dumper.represent_scalar("tag:yaml.org,2002:str", text, '"'))
+
+
+def _as_yaml(variables: Mapping[str, Any] | str) -> str:
+    """Write vars as one line of YAML. dbt would take JSON's 1e-05 for text, and refuse its emoji."""
+    if not isinstance(variables, str):
+        values = json.loads(json.dumps(dict(variables), default=str))
+    elif "\n" not in variables or not (values := as_mapping(variables)):
+        return variables
+    return yaml.dump(values, Dumper=_OneLineDumper, default_flow_style=True, width=sys.maxsize).strip()

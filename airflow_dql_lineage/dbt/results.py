@@ -19,6 +19,7 @@ class Status(StrEnum):
 
     SUCCESS = "success"
     PASS = "pass"
+    # A test or a source warns. In dbt 2, also a model that was built with a warning.
     WARN = "warn"
     # A test ran, and found rows.
     FAIL = "fail"
@@ -26,6 +27,7 @@ class Status(StrEnum):
     PARTIAL_SUCCESS = "partial success"
     SKIPPED = "skipped"
     NO_OP = "no-op"
+    # dbt found the relation up to date, or cloned one that was, and did not run the node's SQL.
     REUSED = "reused"
 
 
@@ -100,7 +102,8 @@ class NodeResult:
         batches, age = entry.get("batch_results"), entry.get("max_loaded_at_time_ago_in_s")
         return cls(
             unique_id=entry["unique_id"],
-            status=entry["status"],
+            # dbt 2 writes a source's status with a capital.
+            status=str(entry["status"]).lower(),
             phases=[
                 Phase(
                     phase["name"], [parse_time(phase[end]) for end in ("started_at", "completed_at") if phase.get(end)]
@@ -136,7 +139,8 @@ class NodeResult:
 
     @property
     def warned(self) -> bool:
-        return self.status == Status.WARN
+        """Whether a test or a source's freshness warns."""
+        return self.status == Status.WARN and self.resource_type not in RELATION_TYPES
 
     @property
     def skipped(self) -> bool:
@@ -157,7 +161,7 @@ class NodeResult:
 class Abort:
     """The exception that ended dbt outside of any node. Its text can quote passwords, and stays in this process."""
 
-    # The exception's class, and then its bases.
+    # The exception's class, and then its bases. Of a plain program, only "exit status N".
     classes: Sequence[str]
     text: str = field(repr=False)
     path: str | None = None

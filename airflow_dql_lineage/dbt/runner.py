@@ -1,5 +1,6 @@
-"""Runs one dbt command: prepares its folder, packages and parse, has the engine run it, and judges the outcome."""
+"""Runs one dbt command: prepares its folder and packages, has an engine run it, and judges the outcome."""
 
+import re
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -7,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from airflow_dql_lineage.dbt import faults
-from airflow_dql_lineage.dbt.engine import DriverEngine, Request
+from airflow_dql_lineage.dbt.engine import DriverEngine, Engine, Request
+from airflow_dql_lineage.dbt.environments import dbt_beside, unfitting_version
 from airflow_dql_lineage.dbt.errors import DbtProjectError, DbtRunError
 from airflow_dql_lineage.dbt.installed_packages import installed_packages
 from airflow_dql_lineage.dbt.invocation import Invocation
 from airflow_dql_lineage.dbt.kept_artifacts import KeptArtifacts, state_folders
-from airflow_dql_lineage.dbt.partial_parse import partial_parse_cache
 from airflow_dql_lineage.dbt.profiles import LogFilter
 from airflow_dql_lineage.dbt.results import Describe, Detail, Listener, Outcome, Plan
 from airflow_dql_lineage.dbt.work_folder import work_folder
@@ -44,7 +45,12 @@ class DbtRunner:
         self._profiles = invocation.profiles_file()
         profiles_text = self._profiles.read_text(encoding="utf-8", errors="replace")
         self.log_filter = LogFilter(profiles_text, invocation.whole_env(), invocation.env, invocation.vars)
-        self._engine = DriverEngine(invocation, self._log_clean)
+        self._interrupted = False
+        self._engine: Engine = DriverEngine(invocation, profiles_text, self._log_clean)
+        if invocation.program:
+            self._use_program(invocation.program)
+        elif version := unfitting_version(invocation.python):
+            self._give_up_driver(f"dbt {version}")
 
     def run(self, *listeners: Listener, detail: Detail = Detail.RESULTS) -> Outcome:
         """Run the command, and raise one of our errors unless it succeeds."""
@@ -67,6 +73,7 @@ class DbtRunner:
 
     def interrupt(self) -> None:
         """Stop dbt. `run` goes on to report the nodes that finished. Safe in a signal handler."""
+        self._interrupted = True
         self._engine.interrupt()
 
     @contextmanager
@@ -82,23 +89,43 @@ class DbtRunner:
             target = private_folder(work / "target")
             # dbt reads only this file name, and writes its .user.yml beside it.
             (work / "profiles.yml").symlink_to(self._profiles)
-            arguments = [*invocation.command, *invocation.common_flags(work), "--target-path", str(target)]
-            arguments += ["--write-json" if artifacts or write_json else "--no-write-json", *invocation.flags]
             try:
                 packages_dir = installed_packages(invocation, work, lambda folder: self._run_deps(folder, work))
                 self._log_line(f"Running dbt {shlex.join(invocation.command)} in {invocation.project_dir}")
-                with (
-                    partial_parse_cache(invocation, self.log_filter.profiles_text, packages_dir, target),
-                    self._engine.run(Request(arguments, packages_dir, detail), listeners) as outcome,
-                ):
+                request = Request(invocation.command, work, packages_dir, detail, bool(artifacts) or write_json)
+                with self._start(request, listeners) as outcome:
                     yield outcome, target
             finally:
                 if artifacts:
                     artifacts.keep(target)
 
+    @contextmanager
+    def _start(self, request: Request, listeners: Sequence[Listener]) -> Iterator[Outcome]:
+        """Have the engine run dbt. If the driver cannot even start it, dbt is run as a plain program."""
+        with self._engine.run(request, listeners) as outcome:
+            if not (_driver_found_no_way_in(outcome) and self._give_up_driver("this dbt")):
+                yield outcome
+                return
+        with self._engine.run(request, listeners) as outcome:
+            yield outcome
+
+    def _give_up_driver(self, which_dbt: str) -> bool:
+        if program := dbt_beside(self.invocation.python):
+            self._log_line(f"Our driver does not fit {which_dbt}, so {program} runs as a plain program.")
+            self._use_program(program)
+        return bool(program)
+
+    def _use_program(self, program: Path) -> None:
+        # It loads Jinja, which most tasks do without.
+        from airflow_dql_lineage.dbt.program.engine import ProgramEngine
+
+        self._engine = ProgramEngine(program, self.invocation, self.log_filter.profiles_text, self._log_clean)
+        if self._interrupted:
+            self._engine.interrupt()
+
     def _run_deps(self, folder: Path, work: Path) -> None:
         """Run `dbt deps`, which puts `dbt_packages` and its lock file in the folder."""
-        with self._engine.run(Request(["deps", *self.invocation.common_flags(work)], folder), ()) as outcome:
+        with self._start(Request(["deps"], work, folder), ()) as outcome:
             pass
         error = self._error_of(outcome)
         if isinstance(error, DbtRunError) and not outcome.interrupted:
@@ -111,4 +138,17 @@ class DbtRunner:
             self._log_line(cleaned)
 
     def _error_of(self, outcome: Outcome) -> DqlLineageError | None:
-        return faults.error_of(outcome, self.invocation.project_dir, self._profiles, self.invocation.python)
+        return faults.error_of(outcome, self.invocation.project_dir, self._profiles, self._engine.executable)
+
+
+def _driver_found_no_way_in(outcome: Outcome) -> bool:
+    """Whether `dbtRunner` is gone or takes other arguments. dbt has then done nothing, so it can be started again."""
+    abort = outcome.abort
+    if (
+        not abort
+        or outcome.plan
+        or outcome.results
+        or not {"ImportError", "AttributeError", "TypeError"} & {*abort.classes}
+    ):
+        return False
+    return bool(re.search(r"dbtRunner|No module named 'dbt(\.cli(\.main)?)?'", abort.text))

@@ -35,7 +35,8 @@ def ask_dbt(
 
     `run_variables` are the environment variables that only a run sets. None means that it may set any.
     """
-    installed = installed_dbt(invocation.python)
+    # A plain program does not tell what it has installed.
+    installed = {} if invocation.program else installed_dbt(invocation.python)
     for path in _sources(invocation):
         needs.add(path)
     for folder in installed.values():
@@ -48,7 +49,7 @@ def ask_dbt(
     def ask(stand_ins: dict[str, str]) -> Layout:
         asking = replace(invocation, env={**invocation.env, **stand_ins})
         if asking.profile.conn_id:
-            return _without_connection(asking, list(installed), lay_out)
+            return _without_connection(asking, list(PROFILE_RULES if invocation.program else installed), lay_out)
         return lay_out(*list_nodes(asking))
 
     watched = [*needs.files, *([str(packages_dir)] if packages_dir else [])]
@@ -106,6 +107,8 @@ def _without_connection(
         except DqlLineageError as error:
             errors.append(error)
     if not layouts:
+        # An adapter that a plain program lacks is the last thing to tell of.
+        errors.sort(key=lambda error: isinstance(error, DbtEnvironmentError))
         wanted = ", ".join(f"dbt-{adapter}" for adapter in PROFILE_RULES)
         raise (
             errors[0] if errors else DbtEnvironmentError(f"Missing adapter: {invocation.python} has none of {wanted}.")
@@ -122,9 +125,11 @@ def _without_connection(
 def _sources(invocation: Invocation) -> Iterator[Path]:
     project, env = invocation.project_dir, invocation.whole_env()
     yield project
+    if invocation.program:
+        yield invocation.program
     if (project / "dbt_project.yml").exists() and not invocation.profile.conn_id:
         yield invocation.profiles_file()
     if state := env.get("DBT_ENGINE_STATE") or env.get("DBT_STATE"):
         yield from (project / state / name for name in STATE_FILES)
-    yield from packages.local_packages(project, env)
+    yield from packages.local_packages(project, env, invocation.vars)
     yield from outlying_folders(project, env)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from airflow_dql_lineage import settings
 from airflow_dql_lineage.dbt.config import ProfileConfig
-from airflow_dql_lineage.dbt.environments import local_python
+from airflow_dql_lineage.dbt.environments import local_dbt
 from airflow_dql_lineage.dbt.errors import DbtProfileError
 from airflow_dql_lineage.dbt.invocation import Invocation
 from airflow_dql_lineage.dbt.packages import project_setting
@@ -85,9 +85,9 @@ class ProjectSource:
     def _parser(self, recorded: Json) -> DbtRunner:
         """A runner for `dbt parse`, which sets up the adapter and its macros and runs nothing."""
         profile = ProfileConfig(recorded.get("profile"), self.target or recorded.get("target"), self._profiles_file())
-        python, cache_dir = local_python(self.dbt_executable_path), settings.command_cache_dir()
+        (python, program), cache_dir = local_dbt(self.dbt_executable_path), settings.command_cache_dir()
         invocation = Invocation(
-            ["parse"], self.folder.absolute(), python, cache_dir, profile, vars=recorded.get("vars")
+            ["parse"], self.folder.absolute(), python, cache_dir, profile, vars=recorded.get("vars"), program=program
         )
         return DbtRunner(invocation, log.debug)
 

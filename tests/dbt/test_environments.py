@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from airflow_dql_lineage.caches import build_once
-from airflow_dql_lineage.dbt.environments import local_python, virtualenv_python
+from airflow_dql_lineage.dbt.environments import Dbt, local_dbt, unfitting_version, virtualenv_python
 from airflow_dql_lineage.dbt.errors import DbtEnvironmentError
 
 BIN = Path(sys.executable).parent
@@ -23,25 +23,41 @@ def program(path, content):
 
 def test_a_link_leads_to_the_environment_of_the_real_script(tmp_path):
     (tmp_path / "dbt").symlink_to(BIN / "dbt")
-    assert local_python(tmp_path / "dbt").parent == BIN
+    assert local_dbt(tmp_path / "dbt").python.parent == BIN
 
 
 def test_a_script_that_starts_with_a_shell_line(tmp_path):
     python = program(tmp_path / "my env" / "bin" / "python", "")
     script = program(python.with_name("dbt"), f"#!/bin/sh\n'''exec' '{python}' \"$0\" \"$@\"\n' '''\n{ENTRY_POINT}")
-    assert local_python(script) == python
+    assert local_dbt(script) == Dbt(python)
 
 
 @pytest.mark.parametrize("content", [b"\x7fELF\x02\x01\xff\x00", '#!/bin/sh\nexec docker run dbt "$@"\n'])
-def test_a_dbt_that_is_not_python_is_refused_by_name(tmp_path, content):
+def test_a_dbt_that_is_not_python_is_a_plain_program_under_the_name_that_was_given(tmp_path, content):
     program(tmp_path / "python", "")
-    with pytest.raises(DbtEnvironmentError, match=f"{tmp_path}/dbt is not the script of a Python dbt-core"):
-        local_python(program(tmp_path / "dbt", content))
+    (tmp_path / "dbt").symlink_to(program(tmp_path / "shim", content))
+    assert local_dbt(tmp_path / "dbt").program == tmp_path / "dbt"
+
+
+@pytest.mark.parametrize(
+    ("installed", "unfitting"),
+    [
+        (["dbt_core-1.8.0", "dbt_duckdb-3.0.0"], None),
+        (["dbt_core-1.12.5", "dbt-1.0.0.40"], None),
+        (["dbt_core-1.7.19"], "1.7"),
+        (["dbt_core-1.13.0b1"], "1.13"),
+        (["dbt_oss-2.0.8"], "2.0"),
+    ],
+)
+def test_releases_that_the_driver_is_not_known_to_fit(tmp_path, installed, unfitting):
+    for name in installed:
+        (tmp_path / "lib" / "python3.11" / "site-packages" / f"{name}.dist-info").mkdir(parents=True)
+    assert unfitting_version(tmp_path / "bin" / "python") == unfitting
 
 
 def test_a_missing_executable(tmp_path):
     with pytest.raises(DbtEnvironmentError, match=f"no program at {tmp_path}/dbt"):
-        local_python(tmp_path / "dbt")
+        local_dbt(tmp_path / "dbt")
 
 
 def test_a_folder_is_built_once_however_many_ask(tmp_path):

@@ -6,7 +6,7 @@ import pytest
 
 from airflow_dql_lineage import ProfileConfig
 from airflow_dql_lineage.dbt import errors
-from tests.support.dbt import run_dbt
+from tests.support.dbt import run_dbt, wrapper
 from tests.support.projects import PROFILES, write_project
 
 pytestmark = pytest.mark.slow
@@ -84,14 +84,29 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize(("files", "arguments", "kind", "text"), CASES.values(), ids=CASES)
-def test_fault(tmp_path, files, arguments, kind, text):
-    result = run_dbt(write_project(tmp_path, MODEL | files), may_fail=True, **arguments)
+# A plain program gives us only its text. These are the faults that the driver tells by their classes.
+AS_PROGRAM = ("profile syntax", "ref", "project yaml", "macro", "flag", "no packages")
+
+
+@pytest.mark.parametrize(
+    ("case", "is_program"), [*((case, False) for case in CASES), *((case, True) for case in AS_PROGRAM)]
+)
+def test_fault(tmp_path, case, is_program):
+    files, arguments, kind, text = CASES[case]
+    program = wrapper(tmp_path) if is_program else None
+    result = run_dbt(write_project(tmp_path, MODEL | files), may_fail=True, program=program, **arguments)
     assert type(result.error) is kind, (result.error, result.log)
     assert text in str(result.error), result.log
     assert "MARKER" not in str(result.error)
     assert PASSWORD not in result.log
     assert result.error.__context__ is None or result.error.__suppress_context__
+
+
+def test_a_wrapper_that_finds_no_dbt(tmp_path):
+    program = wrapper(tmp_path, python=tmp_path / "gone" / "python")
+    error = run_dbt(write_project(tmp_path, MODEL), may_fail=True, program=program).error
+    assert type(error) is errors.DbtEnvironmentError
+    assert f"{program} could not be started, or did not find what it runs" in str(error)
 
 
 def test_missing_project(tmp_path):

@@ -9,7 +9,7 @@ from pathlib import Path
 from openlineage.client.serde import Serde
 
 from airflow_dql_lineage.dbt.invocation import Invocation
-from airflow_dql_lineage.dbt.results import Detail, Listener
+from airflow_dql_lineage.dbt.results import Detail, Listener, Outcome
 from airflow_dql_lineage.dbt.runner import DbtRunner
 from airflow_dql_lineage.dbt.secrets import ProjectSecrets
 from airflow_dql_lineage.errors import DqlLineageError
@@ -29,6 +29,7 @@ class DbtResult(Listener):
     error: Exception | None = None
     lineage: DbtRunLineage | None = None
     masker: Masker | None = None
+    outcome: Outcome | None = None
 
     @property
     def log(self):
@@ -53,6 +54,14 @@ class DbtResult(Listener):
         self.events += [json.loads(Serde.to_json(event)) for run in runs for event in run.child_events(self.parent)]
 
 
+def wrapper(folder, before="", python=sys.executable):
+    """A shell script that runs dbt as its child, after the lines in `before`."""
+    script = folder / "wrapped-dbt"
+    script.write_text(f'#!/bin/sh\n{before}\n"{Path(python).with_name("dbt")}" "$@"\nexit $?\n')
+    script.chmod(0o755)
+    return script
+
+
 def invocation(project, *command, **arguments):
     defaults = {"python": Path(sys.executable), "cache_dir": project.parent / "cache"}
     return Invocation(command or ("build",), project, **defaults | arguments)
@@ -63,7 +72,7 @@ def run_dbt(project, *command, may_fail=False, lineage_options=None, **arguments
     try:
         runner = DbtRunner(invocation(project, *command, **arguments), result.lines.append)
         result.masker = Masker.of(ProjectSecrets.of(runner))
-        runner.run(result, detail=Detail.LINEAGE)
+        result.outcome = runner.run(result, detail=Detail.LINEAGE)
     except DqlLineageError as error:
         assert may_fail, result.log
         result.error = error
