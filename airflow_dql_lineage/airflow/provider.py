@@ -80,7 +80,7 @@ class AirflowTask:
                 macros.lineage_root_job_name(task),
                 macros.lineage_root_run_id(task),
             ),
-            adapter._PRODUCER,
+            adapter._PRODUCER,  # type: ignore[attr-defined]
             (dag_run.data_interval_start, dag_run.data_interval_end),
         )
 
@@ -179,7 +179,7 @@ def _running_event(task_instance: Any, inputs: list[Any], outputs: list[Any]) ->
         job=adapter.OpenLineageAdapter._build_job(macros.lineage_job_name(task_instance), "TASK"),
         inputs=inputs,
         outputs=outputs,
-        producer=adapter._PRODUCER,
+        producer=adapter._PRODUCER,  # type: ignore[attr-defined]
     )
 
 

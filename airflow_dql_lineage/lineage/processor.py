@@ -1,9 +1,10 @@
 """What we take from OpenLineage's dbt processor, so that our names and facets are the ones receivers know.
 
-Its own loop is not used: it needs a finished run, stops at ephemeral models,
-leaves out seeds, and puts SQL and `meta` into events.
+Its own loop is not used: it needs a finished run, stops at ephemeral models, leaves out seeds, and puts SQL and `meta`
+into events. What its older releases lack is written out here, so that no name changes with Airflow's constraints.
 """
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -15,10 +16,13 @@ from airflow_dql_lineage.dbt.results import Json
 from airflow_dql_lineage.lineage.newer_facets import DbtExposuresDatasetFacet, DbtModelDatasetFacet
 from airflow_dql_lineage.version import PRODUCER
 
+_FABRIC_ZONE = re.compile(r"\.z[0-9a-f]{2}(?=\.datawarehouse\.fabric\.microsoft\.com$)")
+
 
 class Processor(DbtArtifactProcessor):  # type: ignore[misc]
     def __init__(self, adapter: str) -> None:
         super().__init__(producer=PRODUCER, job_namespace="")
+        self._adapter = adapter
         with suppress(NotImplementedError):
             self.extract_adapter_type({"type": adapter})
 
@@ -27,9 +31,16 @@ class Processor(DbtArtifactProcessor):  # type: ignore[misc]
 
         Unlike `extract_dataset_namespace`, this never calls AWS. Raises for a profile that it cannot name.
         """
+        if self._adapter == "fabric":
+            host, port = _FABRIC_ZONE.sub("", profile["server"].lower()), profile.get("port") or 1433
+            return f"fabric-warehouse://{host}:{port}".removesuffix(":1433")
+        if self._adapter in ("presto", "watsonx_presto"):
+            return f"presto://{profile['host']}:{profile['port']}"
         return str(self.extract_namespace(dict(profile)))
 
     def query_id(self, response: Json) -> str | None:
+        if self._adapter == "bigquery" and response and all(map(response.get, ("project_id", "location", "job_id"))):
+            return "{project_id}:{location}.{job_id}".format_map(response)
         found = self.get_query_id({"adapter_response": response}) if response else None
         return str(found) if found else None
 
