@@ -4,7 +4,7 @@ BIN = $(VENV)/bin
 INSTALL = $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraints constraints.txt
 PYTEST = $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test test-quick test-airflow2 lint constraints
+.PHONY: demo test test-quick test-versions lint constraints
 
 demo: $(VENV)/.demo
 	$(BIN)/dql-lineage demo
@@ -15,11 +15,15 @@ test: $(VENV)/.dev
 test-quick: $(VENV)/.dev
 	$(PYTEST) -m "not slow"
 
-test-airflow2: $(BIN)/uv
-	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(VENV)-airflow2
-	$(BIN)/uv pip install --quiet --python $(VENV)-airflow2/bin/python --compile-bytecode \
-		--editable ".[duckdb]" "apache-airflow==2.11.*" pytest
-	$(VENV)-airflow2/bin/pytest tests/airflow/test_cycle_hire.py
+# The lowest bounds of pyproject.toml with the oldest dbt, and then the newest Airflow with the newest dbt.
+# The tests need a newer click than the package does.
+test-versions: $(VENV)/.dev
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(VENV)-oldest
+	$(BIN)/uv pip install --quiet --python $(VENV)-oldest/bin/python --resolution lowest-direct \
+		--editable . "pytest>=8.2" "duckdb>=1.4" "click>=8.2"
+	$(VENV)-oldest/bin/pytest --dbt 1.8 tests/airflow/test_cycle_hire.py tests/airflow/test_provider.py tests/sql \
+		tests/lineage/test_naming.py tests/lineage/test_processor.py tests/explore/test_reading.py
+	$(BIN)/pytest --dbt 1.12 tests/airflow/test_cycle_hire.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check

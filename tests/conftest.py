@@ -23,6 +23,10 @@ os.environ.update(
 )
 
 
+def pytest_addoption(parser):
+    parser.addoption("--dbt", help="A release of dbt-core, such as 1.8, for the end-to-end test to install and run")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     """CI starts every server, so there a test that skips has not been run, and fails."""

@@ -1,9 +1,14 @@
-"""The whole way, from a DAG to the events, on a project with known lineage."""
+"""The whole way, from a DAG to the events, on a project with known lineage.
+
+With `--dbt 1.8` or the like, that release of dbt-core runs, from an environment of its own.
+"""
 
 import json
+from importlib.metadata import version
 
 import pytest
 
+from tests.support import dbt_versions
 from tests.support.events import assert_matches_truth
 from tests.support.projects import CYCLE_HIRE, copy_cycle_hire, fingerprint
 
@@ -13,27 +18,57 @@ TRUTH = CYCLE_HIRE / "truth.json"
 
 
 @pytest.fixture(scope="module")
-def run(new_airflow, tmp_path_factory):
+def dbt_release(pytestconfig):
+    return pytestconfig.getoption("dbt")
+
+
+@pytest.fixture(scope="module")
+def run(new_airflow, tmp_path_factory, dbt_release):
     project, env = copy_cycle_hire(tmp_path_factory.mktemp("cycle hire é"))
+    if dbt_release == "1.8":
+        dbt_versions.rewrite_for_dbt_1_8(project)
+    airflow, local = new_airflow(), {}
+    if dbt_release:
+        local = {"dbt_executable_path": str(dbt_versions.python_with_dbt(dbt_release).with_name("dbt"))}
+        pinned = dbt_versions.requirements(dbt_release)
+        (airflow.home / "overrides.txt").write_text(dbt_versions.WITHOUT_DOWNLOAD)
+        airflow.env["UV_OVERRIDE"] = str(airflow.home / "overrides.txt")
+    else:
+        pinned = [f"{name}=={version(name)}" for name in ("dbt-core", "dbt-duckdb", "duckdb")]
     before = fingerprint(project)
-    run = new_airflow().run_dag(f"""
-        from importlib.metadata import version
+    run = airflow.run_dag(f"""
         common = dict(project_dir={str(project)!r}, env={env!r})
-        pinned = [f"{{name}}=={{version(name)}}" for name in ("dbt-core", "dbt-duckdb", "duckdb")]
+        local = common | {local!r}
         (
-            DbtBuildOperator(task_id="first", **common)
-            >> DbtBuildOperator(task_id="second", execution_mode="virtualenv", py_requirements=pinned, **common)
-            >> DbtBuildOperator(task_id="broken", vars={{"break": True}}, **common)
+            DbtBuildOperator(task_id="first", **local)
+            >> DbtBuildOperator(task_id="second", execution_mode="virtualenv", py_requirements={pinned!r}, **common)
+            >> DbtRunOperator(task_id="one", select="payments", **local)
+            >> DbtBuildOperator(task_id="broken", vars={{"break": True}}, **local)
         )
     """)
     run.project_changed = fingerprint(project) != before
-    assert run.states == {"first": "success", "second": "success", "broken": "failed"}, run.log
+    assert run.states == {"first": "success", "second": "success", "one": "success", "broken": "failed"}, run.log
     return run
 
 
 @pytest.mark.parametrize("task", ["first", "second"])
 def test_lineage_is_the_truth(run, task):
     assert_matches_truth(run.events.of_task(task), TRUTH)
+
+
+def test_the_dbt_that_was_asked_for_ran(run, dbt_release):
+    for task in ("first", "second"):
+        engine = run.events.last(f"{task}.model.cycle_hire.payments")["run"]["facets"]["processing_engine"]
+        assert f"{engine['version']}.".startswith(f"{dbt_release or version('dbt-core')}.")
+
+
+def test_a_task_for_one_node_names_its_datasets_before_it_ends(run):
+    start, running, end = run.events.of_task("one")
+    assert (running["eventType"], running["run"]["runId"]) == ("RUNNING", start["run"]["runId"])
+    assert [one["name"] for one in running["outputs"]] == ["warehouse.analytics.payments"]
+    assert [one["name"] for one in running["inputs"]] == [one["name"] for one in end["inputs"]]
+    for part in ("run", "job"):
+        assert running["run"]["facets"]["parent"][part] == start["run"]["facets"]["parent"][part]
 
 
 def test_events_are_in_order(run):
@@ -54,11 +89,12 @@ def test_a_node_is_a_child_of_the_task_under_the_dag(run):
     assert parent["root"]["job"]["name"] == "dag"
 
 
-def test_the_tasks_own_event_has_a_summary_and_no_datasets(run):
+def test_the_tasks_own_event_has_a_summary_and_no_datasets(run, dbt_release):
     task = run.events.last("first")
     summary = task["run"]["facets"]["dbt_summary"]
     assert (task["inputs"], task["outputs"]) == ([], [])
-    assert summary["status_counts"] == {"success": 23, "pass": 12, "warn": 1, "no-op": 1}
+    exposures = {} if dbt_release == "1.8" else {"no-op": 1}
+    assert summary["status_counts"] == {"success": 23, "pass": 12, "warn": 1, **exposures}
     assert [name.split(".")[2] for name in summary["warned"]] == ["not_null_stg_riders_email"]
     assert "108 of 110 columns traced" in run.log
     assert "long_trips: trip_id, hours not traced: it is a Python model" in run.log

@@ -26,3 +26,20 @@ from airflow_dql_lineage import DbtBuildOperator, ProfileConfig
 DbtBuildOperator(task_id="build", project_dir="shop", profile_config=ProfileConfig())
 print("loaded:", sorted({"dbt", "sqlglot", "openlineage"} & set(sys.modules)))"""
     assert "loaded: []" in subprocess.check_output([sys.executable, "-c", code], text=True)
+
+
+def test_the_providers_switches_hold_with_or_without_its_emission_policy(monkeypatch):
+    monkeypatch.setenv("AIRFLOW__OPENLINEAGE__TRANSPORT", '{"type": "console"}')
+    monkeypatch.setenv("AIRFLOW__OPENLINEAGE__DISABLE_SOURCE_CODE", "true")
+    monkeypatch.setenv("AIRFLOW__DQL_LINEAGE__INCLUDE_SQL", "true")
+    monkeypatch.setenv(
+        "AIRFLOW__OPENLINEAGE__DISABLED_FOR_OPERATORS", "airflow_dql_lineage.airflow.operators.DbtTestOperator"
+    )
+    code = """
+from types import SimpleNamespace
+from airflow_dql_lineage import DbtRunOperator, DbtTestOperator
+from airflow_dql_lineage.airflow.provider import AirflowTask
+operators = [kind(task_id="task", project_dir="shop") for kind in (DbtRunOperator, DbtTestOperator)]
+tasks = [AirflowTask(one, SimpleNamespace(dag_id="dag", task_id="task")) for one in operators]
+print("reports:", [task.reports_lineage for task in tasks], "SQL:", tasks[0].may_send_sql)"""
+    assert "reports: [True, False] SQL: False" in subprocess.check_output([sys.executable, "-c", code], text=True)
