@@ -1,7 +1,7 @@
 """Fits `dbt_cmd_flags` to a command. Tasks share those flags, and dbt refuses one that belongs to another command."""
 
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -72,6 +72,20 @@ def refuse_selection(owner: str, given: Any) -> None:
                 f"{owner}: a group's dbt_cmd_flags cannot hold {name}. Choose nodes with RenderConfig, and their "
                 "tests with ExecutionConfig(test_indirect_selection=...)."
             )
+
+
+def overruled(earlier: Sequence[str], later: Sequence[str]) -> list[str]:
+    """Both lists of flags, without the earlier ones that come again. dbt-core takes the last, and dbt 2 refuses."""
+
+    def meaning(word: str) -> str:
+        name = word.partition("=")[0].replace("--no-", "--", 1)
+        return "--target" if name == "-t" else name
+
+    again, kept, is_kept = {meaning(word) for word in later if word.startswith("-")}, [], True
+    for word in earlier:
+        if is_kept := meaning(word) not in again if word.startswith("-") else is_kept:
+            kept.append(word)
+    return [*kept, *later]
 
 
 def _options(given: Any) -> Iterator[tuple[str, list[str]]]:

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from airflow_dql_lineage.dbt import faults
+from airflow_dql_lineage.dbt.command_flags import overruled
 from airflow_dql_lineage.dbt.program.output import Output
 from airflow_dql_lineage.dbt.results import NodeResult, Outcome
 
@@ -34,7 +35,7 @@ def test_statuses(unique_id, status, true):
     [
         ("Profile 'shop' not found in profiles.yml", "no profile named 'shop'"),
         ("target 'prod' not found in profile 'shop'", "no target named 'prod'"),
-        ("Secret environment variable 'DBT_ENV_SECRET_KEY' not found", "reads DBT_ENV_SECRET_KEY"),
+        ("'env_var': environment variable 'SHOP_USER' not found", "reads SHOP_USER"),
         ("Unknown selector `nightly` (see selectors.yml)", "none named 'nightly'"),
         ("unexpected argument '--x' found\n\nUsage: dbt build", "dbt_cmd_flags"),
         ("something new about MARKER", "dbt stopped with exit status 1"),
@@ -42,9 +43,15 @@ def test_statuses(unique_id, status, true):
 )
 def test_errors(tmp_path, said, ours):
     output = Output(lambda _: None)
-    for line in f"\x1b[31merror:\x1b[0m {said}".splitlines():
+    for line in f"\x1b[31m[error]\x1b[0m: {said}".splitlines():
         output.take(line)
     outcome = Outcome(is_concluded=True, abort=output.abort(1))
     message = str(faults.error_of(outcome, tmp_path, Path("profiles.yml"), Path("dbt")))
     assert ours in message
     assert "MARKER" not in message
+
+
+def test_no_flag_is_given_twice():
+    earlier = ["--target", "dev", "--no-write-json", "--exclude", "a", "b", "--target-path=x"]
+    later = ["-t", "prod", "--target-path", "y", "--write-json"]
+    assert overruled(earlier, later) == ["--exclude", "a", "b", *later]

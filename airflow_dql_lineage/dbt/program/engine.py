@@ -13,6 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from airflow_dql_lineage.dbt.command_flags import overruled
 from airflow_dql_lineage.dbt.engine import OFFLINE_COMMANDS, Request
 from airflow_dql_lineage.dbt.errors import ConfigError
 from airflow_dql_lineage.dbt.invocation import Invocation
@@ -132,13 +133,13 @@ class ProgramEngine:
 
     def _arguments(self, session: _Session) -> list[str]:
         request = session.request
-        arguments = [*request.command, *self._invocation.common_flags(request.work, session.view)]
+        common = self._invocation.common_flags(request.work, session.view)
         if request.installs_packages:
-            return arguments
-        # The artifacts are all that we learn of the run, so these flags come last.
-        arguments += [flag for flag in self._invocation.flags if flag not in ("--write-json", "--no-write-json")]
-        arguments += ["--target-path", str(request.target), "--write-json"]
-        return [*arguments, *PLAIN_OUTPUT] if request.command[0] == "ls" else arguments
+            return [*request.command, *common]
+        # The artifacts are all that we learn of the run, so `dbt_cmd_flags` cannot move them or switch them off.
+        ours = ["--target-path", str(request.target), "--write-json"]
+        ours += PLAIN_OUTPUT if request.command[0] == "ls" else ()
+        return [*request.command, *overruled(common, overruled(self._invocation.flags, ours))]
 
     def _plan(self, session: _Session, finished: Finished, target_name: str | None) -> Plan | None:
         """None if dbt ran nothing. Of a project that does not parse, the profile still names the warehouse."""
@@ -173,10 +174,11 @@ class ProgramEngine:
         with suppress(OSError):
             target.mkdir()
             shutil.copyfile(session.request.target / FILE_NAME, target / FILE_NAME)
-        arguments = ["compile", "--inline", questions.TEMPLATE, *invocation.common_flags(work, session.view)]
-        arguments += [part for flag in SHARED_FLAGS if (value := invocation.flag(flag)) for part in (flag, value)]
+        shared = [part for flag in SHARED_FLAGS if (value := invocation.flag(flag)) for part in (flag, value)]
+        arguments = ["compile", "--inline", questions.TEMPLATE]
+        arguments += overruled(invocation.common_flags(work, session.view), shared)
         arguments += ["--target-path", str(target), "--no-write-json", "--no-populate-cache", *PLAIN_OUTPUT]
-        env = {questions.VARIABLE: asked}
+        env = {questions.VARIABLE: asked, "DBT_QUIET": "false", "DBT_ENGINE_QUIET": "false"}
         env |= dict.fromkeys(("DBT_PRINT", "DBT_ENGINE_PRINT", "DBT_INTROSPECT", "DBT_ENGINE_INTROSPECT"), "true")
         try:
             status = self._start(session, arguments, env, lines.append, uses_warehouse=True, seconds=LOOKUP_SECONDS)
