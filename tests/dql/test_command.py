@@ -85,6 +85,7 @@ def test_given_the_dbt_project_the_snapshot_joins_dbts_graph(tmp_path):
     assert events.lineage("dql.block.joined") == {"share": {"fct_orders.total", "Targets.goal"}}
     assert events.lineage("dql.block.inlined") == {}
     ours, dbts = (next(one for one in some.datasets if one["name"] == orders) for some in (events, built))
+    dbts["facets"].pop("lifecycleStateChange", None)  # Only the run that wrote it has this.
     assert (ours["namespace"], ours["facets"]) == (dbts["namespace"], dbts["facets"])
 
     # With a target folder, the name of the warehouse stands in for dbt and the profile.
