@@ -115,12 +115,12 @@ def _column(node: exp.Column, scope: Scope) -> Value:
     if isinstance(this, exp.Parameter) and (source := scope.source(keys)):
         return _nth(source.fields, this.name)
     value = scope.resolve([*keys, scope.rules.key_of(this)])
-    if (value is None or value.gap == MISSING_COLUMN) and _is_keyword(node, scope.rules.name):
+    if (value is None or value.gap == MISSING_COLUMN) and is_keyword(node, scope.rules.name):
         return CONSTANT
     return value or Value(gap=MISSING_COLUMN)
 
 
-def _is_keyword(node: exp.Column, dialect: str) -> bool:
+def is_keyword(node: exp.Column, dialect: str) -> bool:
     """Tell whether a name that is no known column is a pseudo-column, a sequence or a date part."""
     name = node.name.lower()
     if _KEYWORDS.fullmatch(name) or re.fullmatch(_PSEUDO_COLUMNS.get(dialect, ""), name):

@@ -7,7 +7,7 @@ from sqlglot import exp
 from sqlglot.errors import SqlglotError
 from sqlglot.optimizer.scope import Scope, traverse_scope
 
-from airflow_dql_lineage.sql.expressions import _is_keyword
+from airflow_dql_lineage.sql.expressions import is_keyword
 from airflow_dql_lineage.sql.model import Column, TableName
 from airflow_dql_lineage.sql.parse import Query
 
@@ -57,7 +57,7 @@ class _Owners:
             return
         aliases = {one.alias.lower(): one for one in select.expressions if isinstance(one, exp.Alias)}
         for column in scope.find_all(exp.Column):
-            is_name = isinstance(column.this, exp.Identifier) and not _is_keyword(column, self._dialect)
+            is_name = isinstance(column.this, exp.Identifier) and not is_keyword(column, self._dialect)
             if is_name and (table := self._owner(column, scope, aliases)):
                 yield column.this, table
         for join in select.args.get("joins") or ():
