@@ -16,11 +16,11 @@ test-quick: $(VENV)/.dev
 	$(PYTEST) -m "not slow"
 
 # The lowest bounds of pyproject.toml with the oldest dbt, and then the newest Airflow with the newest dbt.
-# The tests need a newer click than the package does.
+# The second install is what only the tests need.
 test-versions: $(VENV)/.dev
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(VENV)-oldest
-	$(BIN)/uv pip install --quiet --python $(VENV)-oldest/bin/python --resolution lowest-direct \
-		--editable . "pytest>=8.2" "duckdb>=1.4" "click>=8.2"
+	$(BIN)/uv pip install --quiet --python $(VENV)-oldest/bin/python --resolution lowest-direct --editable .
+	$(BIN)/uv pip install --quiet --python $(VENV)-oldest/bin/python pytest "click>=8.2" $$(grep ^duckdb== constraints.txt)
 	$(VENV)-oldest/bin/pytest --dbt 1.8 tests/airflow/test_cycle_hire.py tests/airflow/test_provider.py tests/sql \
 		tests/lineage/test_naming.py tests/lineage/test_processor.py tests/explore/test_reading.py
 	$(BIN)/pytest --dbt 1.12 tests/airflow/test_cycle_hire.py
