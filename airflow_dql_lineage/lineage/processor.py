@@ -67,7 +67,7 @@ class Processor(DbtArtifactProcessor):  # type: ignore[misc]
         return facets.DbtRunRunFacet(
             invocation_id=metadata["invocation_id"],
             project_name=metadata.get("project_name"),
-            dbt_runtime="core",
+            dbt_runtime="fusion" if str(metadata.get("dbt_version")).startswith("2.") else "core",
             producer=PRODUCER,
         )
 
