@@ -14,9 +14,14 @@ def own_folder(usual: Path, base: Path, *elsewhere: Path) -> Path:
 
     A user who has a spare stays with it, since events may wait there. `base` is the folder that the setting names.
     """
-    spares = [usual / f"{SPARE_PREFIX}{os.geteuid()}", *elsewhere]
+    spares = [spare for spare in (usual / f"{SPARE_PREFIX}{os.geteuid()}", *elsewhere) if not _is_planted(spare)]
     choices = [spare for spare in spares if _exists(spare)] + ([] if _is_taken(usual, base) else [usual]) + spares
     return next((folder for folder in choices if _is_open(folder, base)), usual)
+
+
+def _is_planted(spare: Path) -> bool:
+    """Whether another user has made this spare and left it open, and so could change what we keep there."""
+    return _exists(spare) and (status := spare.stat()).st_uid != os.geteuid() and bool(status.st_mode & 0o022)
 
 
 def _is_taken(folder: Path, base: Path) -> bool:

@@ -98,3 +98,11 @@ def test_a_task_that_became_root_leaves_the_workers_folders_alone(machine):
     make(machine / "airflow", WORKER, 0o755)
     task(WORKER, machine, "theirs")
     assert list(task(ROOT, machine, "own", SUDO_UID=str(WORKER)).values()) == [["own"]] * 2
+
+
+def test_a_spare_that_another_user_has_made_is_not_used(machine, monkeypatch):
+    outbox = make(machine / "outbox", ROOT, 0o1777)
+    monkeypatch.setenv("AIRFLOW__DQL_LINEAGE__OUTBOX", str(outbox))
+    planted = make(outbox / f".user-{OTHER}", WORKER, 0o777)
+    assert list(task(OTHER, machine, "a").values()) == [["a"]] * 2
+    assert not list(planted.iterdir())

@@ -44,7 +44,8 @@ def local_dbt(dbt_executable_path: str | Path | None) -> Dbt:
     script = Path(found).resolve()
     with script.open(encoding="utf-8", errors="replace") as file:
         text = file.read(4096)
-    if re.search(r"^\s*(from|import) dbt\b", text, re.MULTILINE):
+    # An installer's script imports nothing else. One that does is a wrapper, which must itself be run.
+    if set(re.findall(r"^\s*(?:from|import) (\w+)", text, re.MULTILINE)) - {"re", "sys"} == {"dbt"}:
         # Installers put a shell line first when the interpreter's path is long or has a space.
         named = re.findall(r"\A#!\s*(/\S*/python[\d.]*)\s", text)
         for python in (*map(Path, named), script.with_name("python"), script.with_name("python3")):

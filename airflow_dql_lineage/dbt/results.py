@@ -21,6 +21,9 @@ class Status(StrEnum):
     PASS = "pass"
     # A test or a source warns. In dbt 2, also a model that was built with a warning.
     WARN = "warn"
+    ERROR = "error"
+    # A source's freshness could not be found.
+    RUNTIME_ERROR = "runtime error"
     # A test ran, and found rows.
     FAIL = "fail"
     # Some batches of a microbatch model failed.
@@ -32,6 +35,7 @@ class Status(StrEnum):
 
 
 _GOOD = (Status.SUCCESS, Status.PASS, Status.WARN)
+_BAD = (Status.ERROR, Status.RUNTIME_ERROR, Status.FAIL, Status.PARTIAL_SUCCESS)
 _NOT_RUN = (Status.SKIPPED, Status.NO_OP, Status.REUSED)
 
 
@@ -136,6 +140,11 @@ class NodeResult:
     @property
     def failed(self) -> bool:
         return self.ran and not self.succeeded
+
+    @property
+    def is_known_failure(self) -> bool:
+        """Whether it has a status for which dbt fails its command. `failed` also counts those that we do not know."""
+        return self.status in _BAD
 
     @property
     def warned(self) -> bool:

@@ -1,5 +1,6 @@
 """Which columns a table must have for a query to run, where we have no full list of them."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -105,6 +106,8 @@ class _Owners:
                 if name in (one.lower() for one in (*source.outer_columns, *source.expression.named_selects)):
                     return {None}
                 behind = [one for one in _behind_stars(source) if id(one) not in seen]
+                if _may_be_renamed(name, source):
+                    found.add(None)
                 seen.update(map(id, behind))
                 sources += behind
             elif (table := self._tables.get(id(source))) and table in self.known:
@@ -113,6 +116,14 @@ class _Owners:
             else:
                 found.add(None)
         return found
+
+
+def _may_be_renamed(name: str, subquery: Scope) -> bool:
+    """Whether a name such as `id_1` may be what the warehouse calls the subquery's second column of one name."""
+    if not (numbered := re.fullmatch(r"(.+)[_:]\d+", name)):
+        return False
+    named = (one.alias_or_name.lower() for one in subquery.expression.expressions)
+    return numbered[1] in named or len(list(_behind_stars(subquery))) > 1
 
 
 def _may_be_no_column(column: exp.Column) -> bool:

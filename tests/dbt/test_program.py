@@ -8,6 +8,7 @@ import threading
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import duckdb
@@ -22,7 +23,7 @@ from airflow_dql_lineage.group.dbt_ls import list_nodes
 from airflow_dql_lineage.lineage.artifacts import read_run
 from tests.support.dbt import DbtResult, invocation, run_dbt, wrapper
 from tests.support.dbt_versions import python_with_dbt
-from tests.support.projects import PROJECT, ROOT, SLOW_PROJECT, fingerprint, query, write_project
+from tests.support.projects import PROFILES, PROJECT, ROOT, SLOW_PROJECT, fingerprint, query, write_project
 from tests.support.waiting import processes_in, wait_until
 
 pytestmark = pytest.mark.slow
@@ -211,3 +212,37 @@ def test_a_dbt_that_the_driver_cannot_enter_runs_as_a_program_and_1_12s_artifact
     kept = read_run(tmp_path / "kept")
     assert kept.manifest["metadata"]["dbt_version"].startswith("1.12")
     assert [(one.unique_id, one.status) for one in kept.results] == [("model.shop.a", "success")]
+
+
+@pytest.mark.parametrize(
+    ("script", "message"),
+    [('{dbt} "$@" | cat; exit 0', "error in model.shop.a"), ("printf '%s\\n' \"$@\"; exit 0", "exit status 0")],
+)
+def test_a_wrapper_that_ends_with_0_hides_neither_a_failure_nor_that_dbt_never_ran(tmp_path, script, message):
+    project, lines = write_project(tmp_path, {"models/a.sql": "select nope"}), []
+    program = wrapper(tmp_path, script.format(dbt=Path(sys.executable).with_name("dbt")))
+    with pytest.raises(DbtRunError, match=message):
+        DbtRunner(invocation(project, program=program, vars={"x": "MARKER"}), lines.append).run()
+    assert "MARKER" not in "\n".join(lines)
+
+
+def test_without_dbts_answer_a_variable_that_a_wrapper_may_set_names_no_warehouse(tmp_path):
+    profiles = PROFILES.replace("../warehouse.duckdb", "\"../{{ env_var('FILE', 'dev') }}.duckdb\"")
+    program = wrapper(tmp_path, 'export FILE=prod; [ "$1" = compile ] && exit 3')
+    result = run_dbt(write_project(tmp_path, MODEL | {"profiles.yml": profiles}), program=program)
+    assert {(one["namespace"], one["name"]) for one in result.events.datasets} == {
+        ("logical://duckdb/shop/dev", "prod.main.a")
+    }
+
+
+def test_the_end_of_the_output_reaches_a_slow_log(tmp_path):
+    lines = []
+
+    def slow_log(line):
+        time.sleep(3 if line == "1" else 0)
+        lines.append(line)
+
+    program = wrapper(tmp_path, "seq 28000; exit 2")
+    with pytest.raises(DbtRunError):
+        DbtRunner(invocation(write_project(tmp_path, MODEL), program=program), slow_log).run()
+    assert lines[-1] == "28000"

@@ -6,6 +6,8 @@ from airflow_dql_lineage.sql import columns_in_use, infer_columns, parse_query
 from tests.sql.notation import cases, summary, trace_as_run
 
 TRACED = """
+with c as (select *, x * 2 as x from m) select x_1 from c
+    x_1=m.x
 select x, y + 1 as z, lower(w) as w from m
     x=m.x; z=m.y; w=m.w
 with s as (select * from m), r as (select x as y from s) select y from r

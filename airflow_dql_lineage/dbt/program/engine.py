@@ -106,12 +106,11 @@ class ProgramEngine:
                         process.kill()
 
     def _follow(self, session: _Session, listeners: Sequence[Listener]) -> Outcome:
-        request, output = session.request, Output(self._log_line)
+        request, arguments = session.request, self._arguments(session)
+        output = Output(self._log_line, arguments)
         for listener in listeners:
             listener.started()
-        status = self._start(
-            session, self._arguments(session), {}, output.take, request.command[0] not in OFFLINE_COMMANDS
-        )
+        status = self._start(session, arguments, {}, output.take, request.command[0] not in OFFLINE_COMMANDS)
         outcome = Outcome(succeeded=status == 0, interrupted=self._interrupted, listed=output.listed)
         outcome.exit_status, outcome.is_concluded = status, status is not None and status >= 0
         if request.command[0] not in ("deps", "ls"):
@@ -121,8 +120,9 @@ class ProgramEngine:
                 outcome.plan = self._plan(session, finished, output.target_name)
             except Exception:
                 log.exception("Could not read what dbt did; dbt is not affected")
-        if status and outcome.is_concluded and not any(result.failed for result in outcome.results):
-            outcome.abort = output.abort(status)
+            outcome.succeeded = outcome.succeeded and not _hides_failure(outcome, output, request.target)
+        if outcome.is_concluded and not outcome.succeeded and not any(result.failed for result in outcome.results):
+            outcome.abort = output.abort(status or 0)
         for listener in listeners:
             if outcome.plan:
                 listener.planned(outcome.plan, self.describe)
@@ -142,7 +142,7 @@ class ProgramEngine:
         return [*request.command, *overruled(common, overruled(self._invocation.flags, ours))]
 
     def _plan(self, session: _Session, finished: Finished, target_name: str | None) -> Plan | None:
-        """None if dbt ran nothing. Of a project that does not parse, the profile still names the warehouse."""
+        """What dbt ran and where, if anything. If the project does not parse, the profile still tells."""
         request, told = session.request, Told({"name": target_name} if target_name else {})
         metadata, is_parse = finished.manifest.get("metadata") or {}, request.command[0] == "parse"
         selected = [*(result.unique_id for result in finished.results), *finished.cut_short]
@@ -161,8 +161,9 @@ class ProgramEngine:
         plan = Plan(project_name, profile.target_name, selected)
         if request.detail is Detail.RESULTS:
             return plan
-        # With the adapter alone, datasets get a logical namespace.
-        connection = profile.connection() or ({"type": metadata["adapter_type"]} if metadata else {})
+        # With the adapter alone, datasets get a logical namespace. A wrapper may set a variable that the task lacks.
+        is_guess = not (is_parse or (lookups and lookups.told)) and profile.reads_unset_variable()
+        connection = (not is_guess and profile.connection()) or ({"type": metadata["adapter_type"]} if metadata else {})
         if lookups and lookups.search_path:
             connection["search_path"] = lookups.search_path
         return replace(plan, manifest=finished.manifest, connection=connection)
@@ -185,7 +186,7 @@ class ProgramEngine:
         except (OSError, ConfigError):
             status = None
         if status != 0 and not self._interrupted:
-            self._log_line(f"Could not read columns: {_reason(status, lines)}")
+            self._log_line(f"Could not read columns: {_reason(status, lines, arguments)}")
         return lines, status is not None and not self._interrupted
 
     def _start(
@@ -244,9 +245,16 @@ class ProgramEngine:
         return None
 
 
-def _reason(status: int | None, lines: list[str]) -> str:
+def _hides_failure(outcome: Outcome, output: Output, target: Path) -> bool:
+    """Whether dbt failed or never ran, although the status is 0. A wrapper that pipes dbt into `tee` ends so."""
+    if outcome.results:
+        return any(result.is_known_failure for result in outcome.results)
+    return output.tells_of_error() or not (target / "manifest.json").exists()
+
+
+def _reason(status: int | None, lines: list[str], arguments: Sequence[str]) -> str:
     """dbt's last words, without our answers, and without a file's URL, which can hold a token."""
     if status is None:
         return f"dbt did not start, or did not answer within {LOOKUP_SECONDS} s"
-    said = [without_vars(line).strip() for line in lines if line and questions.MARK not in line and "://" not in line]
-    return " ".join(said[-4:])
+    said = [line for line in lines if line and questions.MARK not in line and "://" not in line]
+    return " ".join(without_vars(line, arguments).strip() for line in said[-4:])

@@ -47,7 +47,7 @@ class Profile:
     def __init__(self, invocation: Invocation, profiles_text: str, told: Told) -> None:
         self._project = invocation.project_dir
         self._told = told
-        env = invocation.whole_env() | told.env
+        self._env = env = invocation.whole_env() | told.env
         self._jinja = SandboxedEnvironment(undefined=StrictUndefined)
         self._jinja.filters |= dict.fromkeys(("as_text", "as_number", "as_bool", "as_native"), lambda value: value)
         variables = as_mapping(invocation.flag("--vars") or invocation.vars)
@@ -96,6 +96,9 @@ class Profile:
         files = _mapping(fields.get("schemas_and_paths"))
         fields["schemas_and_paths"] = {schema: self._from_project(path) for schema, path in files.items() if path}
         return connection_fields(SimpleNamespace(**fields))
+
+    def reads_unset_variable(self) -> bool:
+        return any(name not in self._env for name in env_vars_read(str(self._written)))
 
     def database_file(self) -> Path | None:
         path = self.connection().get("databases", [{}])[0].get("path")

@@ -24,6 +24,7 @@ POLL_SECONDS = 0.25
 CANNOT_START, SIGNALLED = 126, 128
 
 stopping = threading.Event()
+writing = threading.Event()
 
 
 def supervise(database: str, command: list[str]) -> int:
@@ -47,8 +48,16 @@ def supervise(database: str, command: list[str]) -> int:
         os.killpg(0, signal.SIGINT)
         relaying.join(GRACE_SECONDS)
         return SIGNALLED + signal.SIGINT
-    relaying.join(DRAIN_SECONDS)
+    _drain(relaying)
     return program.returncode if program.returncode >= 0 else SIGNALLED - program.returncode
+
+
+def _drain(relaying: threading.Thread) -> None:
+    """Wait for the end of the output. Time in which the task's log keeps the relay waiting does not count."""
+    left = float(DRAIN_SECONDS)
+    while relaying.is_alive() and left > 0 and not stopping.is_set():
+        relaying.join(POLL_SECONDS)
+        left -= 0 if writing.is_set() else POLL_SECONDS
 
 
 def _is_locked(database: str) -> bool:
@@ -63,7 +72,9 @@ def _is_locked(database: str) -> bool:
 def _relay(output: IO[bytes]) -> None:
     """Go on reading when the task is gone. A dbt that cannot write its log would die before it cancels anything."""
     while chunk := os.read(output.fileno(), 65536):
+        writing.set()
         _say(chunk)
+        writing.clear()
 
 
 def _say(text: bytes) -> None:
