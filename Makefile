@@ -3,14 +3,19 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraints constraints.txt
 PYTEST = $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+# These start dbt dozens of times: whole groups, on Celery too, and each internal of dbt moved in turn.
+LONG_TESTS = tests/airflow/test_group_celery.py tests/airflow/test_group_runs.py tests/dbt/test_patches.py
 
-.PHONY: demo test test-quick test-versions lint constraints
+.PHONY: demo test test-long test-quick test-versions lint constraints
 
 demo: $(VENV)/.demo
 	$(BIN)/dql-lineage demo
 
 test: $(VENV)/.dev
-	$(PYTEST)
+	$(PYTEST) $(addprefix --ignore=,$(LONG_TESTS))
+
+test-long: $(VENV)/.dev
+	$(PYTEST) $(LONG_TESTS)
 
 test-quick: $(VENV)/.dev
 	$(PYTEST) -m "not slow"
