@@ -3,8 +3,9 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraints constraints.txt
 PYTEST = $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
-# These start dbt dozens of times: whole groups, on Celery too, and each internal of dbt moved in turn.
-LONG_TESTS = tests/airflow/test_group_celery.py tests/airflow/test_group_runs.py tests/dbt/test_patches.py
+# These start dbt dozens of times: whole groups, on Celery too, each internal of dbt moved in turn, and wrappers.
+LONG_TESTS = tests/airflow/test_group_celery.py tests/airflow/test_group_runs.py tests/dbt/test_patches.py \
+	tests/dbt/test_program.py
 
 .PHONY: demo test test-long test-quick test-versions lint constraints
 

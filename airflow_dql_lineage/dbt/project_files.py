@@ -33,7 +33,7 @@ def is_read_by_dbt(file: str) -> bool:
 
 
 def outlying_folders(project: Path, env: Mapping[str, str]) -> Iterator[Path]:
-    """The folders that dbt_project.yml names and that a walk of the project misses, such as `../shared_macros`."""
+    """The folders that dbt_project.yml names and that a walk of the project misses, such as `../macros`."""
     for name, value in read_mapping(project / "dbt_project.yml").items():
         if str(name).endswith(("-paths", "packages-install-path")):
             for path in (rendered(str(one), env) for one in (value if isinstance(value, list) else [value])):

@@ -1,6 +1,7 @@
 """Posts stored bytes as the client's HTTP transport would, but once, and without trusting a redirect."""
 
 import gzip
+import logging
 import os
 import time
 from contextlib import suppress
@@ -15,6 +16,8 @@ from openlineage.client.transport.http import HttpTransport
 from airflow_dql_lineage.delivery.address import is_whole_endpoint, posting_url
 from airflow_dql_lineage.delivery.client_versions import client_certificate
 from airflow_dql_lineage.delivery.errors import Blame, DeliveryError, TooLargeError, describe
+
+log = logging.getLogger(__name__)
 
 # These speak of the address, the credentials or the load, and would meet any other event too.
 _ABOUT_THE_RECEIVER = {401, 404, 405, 407, 429, 503}
@@ -107,12 +110,23 @@ def check(response: requests.Response) -> None:
         raise DeliveryError("redirected, probably to a login page", Blame.RECEIVER)
     if status < 300:
         return
+    if status == 400 and _gave_no_edge(response):
+        log.info("OpenMetadata read an event and drew no edge for it, since it does not know its datasets")
+        return
     reason = f"HTTP {status} {responses.get(status, '')}".strip()
     if status == 413:
         raise TooLargeError(reason)
     if status in _ABOUT_THE_RECEIVER:
         raise DeliveryError(reason, Blame.RECEIVER, _retry_after(response))
     raise DeliveryError(reason, Blame.UNKNOWN if status >= 500 or status in _MAYBE_ABOUT_THE_EVENT else Blame.EVENT)
+
+
+def _gave_no_edge(response: requests.Response) -> bool:
+    """Whether this is OpenMetadata's answer to a valid event whose datasets are not its tables, such as a seed's."""
+    with suppress(ValueError, AttributeError):
+        answer = response.json()
+        return answer.get("lineageEdgesCreated") == 0 and bool(answer.get("unresolvedDatasets"))
+    return False
 
 
 def _retry_after(response: requests.Response) -> float:

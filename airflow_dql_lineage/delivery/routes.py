@@ -147,6 +147,8 @@ class _OneAtATime:
         except Exception as error:  # noqa: BLE001 - each transport has errors of its own
             if isinstance(error, requests.HTTPError) and error.response is not None:
                 check(error.response)
+                if error.response.status_code == 400:  # It passed the check, so the event was read.
+                    return
             raise DeliveryError(describe(error)) from None
 
     def close(self) -> None:

@@ -99,7 +99,10 @@ class Reader:
         if not parent.get("defer_relation") or self.is_in_query(parent):
             return parent
         place = {key: parent["defer_relation"].get(key) for key in ("database", "schema", "alias", "relation_name")}
-        deferred = {**parent, **place}
+        # It may be a view there, and a table here.
+        materialized = (parent["defer_relation"].get("config") or {}).get("materialized")
+        settings = {**(parent.get("config") or {}), **({"materialized": materialized} if materialized else {})}
+        deferred = {**parent, **place, "config": settings}
         return deferred if place["relation_name"] and self.is_in_query(deferred) else parent
 
     def _only_mentioned(self, parent: Json) -> bool:

@@ -73,8 +73,11 @@ def test_a_cleared_task_stops_dbt_and_its_next_try_reports_in_full(cluster):
 def test_of_many_assets_only_those_in_use_are_updated_and_every_waiting_dag_starts(cluster):
     cluster.wait_for_dag("on_alias")
     assert cluster.finish("many", cluster.trigger("many")) == {"build": "success"}
-    events = cluster.api("GET", "assets/events", params={"source_dag_id": "many"})["asset_events"]
-    assert {event["name"] for event in events} == {"m8", *(f"dbt://shop/dev/model.shop.m{index}" for index in (0, 7))}
+    # Airflow's API cannot list an event while a run that it has started is still queued.
+    events = cluster.airflow.query(
+        "select name from asset_event join asset on asset.id = asset_id where source_dag_id = 'many'"
+    )
+    assert {name for (name,) in events} == {"m8", *(f"dbt://shop/dev/model.shop.m{index}" for index in (0, 7))}
     assert len(events) == 3
     for dag_id in ("on_node", "on_table", "on_alias"):
         cluster.wait_for(partial(cluster.runs, dag_id), f"a run of {dag_id}")

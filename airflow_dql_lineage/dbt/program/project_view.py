@@ -29,7 +29,7 @@ def make_view(invocation: Invocation, parent: Path, packages_dir: Path | None) -
     def in_view(path: Path) -> Path:
         return parent / path.relative_to(path.anchor)
 
-    # The folders above the project are there too, as far up as a path such as ../shared_macros goes.
+    # The folders above the project are there too, as far up as a path such as ../macros goes.
     named = [*local_packages(project, env, invocation.vars), *outlying_folders(project, env)]
     named += state_folders(project, invocation.flags, env)
     top = Path(os.path.commonpath([project, *(os.path.normpath(path) for path in named if ".." in path.parts)]))
