@@ -35,6 +35,7 @@ def context_for(task):
     dag_run = SimpleNamespace(
         dag_id=task.dag_id, run_id="manual", logical_date=now, run_after=now, clear_number=0, conf={}
     )
+    dag_run.data_interval_start = dag_run.data_interval_end = None
     context = {"dag": task.dag, "task": task, "dag_run": dag_run, "run_id": "manual", "params": {}}
     context["outlet_events"] = OutletEventAccessors()
     context["ti"] = context["task_instance"] = SimpleNamespace(

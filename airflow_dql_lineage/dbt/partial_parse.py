@@ -55,7 +55,7 @@ def _kept_file(invocation: Invocation, profiles_text: str, packages_dir: Path | 
     folders = [project, *outlying_folders(project, env), *filter(None, [packages_dir])]
     if not (shape := parse_key(folders, profiles_text, env)):
         return None
-    key = cache_key(shape, invocation.python, profile.profile_name, profile.target_name, str(invocation.vars))
+    key = cache_key(shape, invocation.python, profile.profile_name, profile.target_name, str(invocation.vars or None))
     return invocation.cache_dir / "parses" / f"{key}.parse"
 
 
