@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 from airflow_dql_lineage.dbt.errors import ConfigError
@@ -72,6 +73,12 @@ def refuse_selection(owner: str, given: Any) -> None:
                 f"{owner}: a group's dbt_cmd_flags cannot hold {name}. Choose nodes with RenderConfig, and their "
                 "tests with ExecutionConfig(test_indirect_selection=...)."
             )
+
+
+def flag_values(flags: Sequence[str], *names: str) -> list[str]:
+    """The values that the flags give under these names, as `--name value` or `--name=value`."""
+    words = [part for flag in flags for part in (flag.split("=", 1) if flag.startswith("-") else [flag])]
+    return [value for name, value in pairwise(words) if name in names]
 
 
 def overruled(earlier: Sequence[str], later: Sequence[str]) -> list[str]:

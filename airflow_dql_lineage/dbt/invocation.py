@@ -5,7 +5,6 @@ import os
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ import yaml
 
 from airflow_dql_lineage.caches import cache_key
 from airflow_dql_lineage.dbt import packages
+from airflow_dql_lineage.dbt.command_flags import flag_values
 from airflow_dql_lineage.dbt.config import ProfileConfig
 from airflow_dql_lineage.dbt.profiles import as_mapping, find_profiles_file
 
@@ -39,8 +39,7 @@ class Invocation:
 
     def flag(self, *names: str) -> str | None:
         """The value that `flags` give last under one of these names."""
-        words = [part for flag in self.flags for part in (flag.split("=", 1) if flag.startswith("-") else [flag])]
-        return next((value for name, value in reversed(list(pairwise(words))) if name in names), None)
+        return next(reversed(flag_values(self.flags, *names)), None)
 
     def whole_env(self) -> dict[str, str]:
         return {**os.environ, **self.env}

@@ -4,12 +4,12 @@ import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from itertools import pairwise
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import fsspec
 
+from airflow_dql_lineage.dbt.command_flags import flag_values
 from airflow_dql_lineage.dbt.errors import ConfigError
 
 log = logging.getLogger(__name__)
@@ -60,8 +60,7 @@ class KeptArtifacts:
 
 def state_folders(project_dir: Path, flags: Sequence[str], env: Mapping[str, str]) -> list[Path]:
     """The folders that `--state` and `--defer-state` name, as flags or as variables."""
-    words = [part for flag in flags for part in flag.split("=", 1)]
-    named = [value for flag, value in pairwise(words) if flag in ("--state", "--defer-state")]
+    named = flag_values(flags, "--state", "--defer-state")
     named += [value for name, value in env.items() if re.fullmatch(r"DBT_(ENGINE_)?(DEFER_)?STATE", name)]
     return [project_dir / Path(folder).expanduser() for folder in named]
 

@@ -80,3 +80,12 @@ def test_an_unknown_scheme_is_refused_and_a_failing_store_only_logged(tmp_path, 
     with caplog.at_level(logging.ERROR):
         KeptArtifacts(tmp_path / "manifest.json" / "kept", ["build"]).keep(tmp_path)
     assert "Could not keep dbt's artifacts in artifacts_dir: Not a directory" in caplog.text
+
+
+@pytest.mark.parametrize("flags", [["--state", "day=1"], ["--state=day=1"], ["--defer-state", "day=1"]])
+def test_a_state_folder_may_have_an_equals_sign_in_its_name(tmp_path, flags):
+    state = tmp_path / "day=1"
+    state.mkdir()
+    (state / "manifest.json").touch()
+    KeptArtifacts(state, ["build"], state_folders(tmp_path, flags, {})).forget_earlier_run()
+    assert names(state) == {"manifest.json"}
