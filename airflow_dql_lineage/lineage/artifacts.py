@@ -7,8 +7,6 @@ from pathlib import Path
 from airflow_dql_lineage.dbt.artifacts import ArtifactError, read_artifact, read_results
 from airflow_dql_lineage.dbt.results import Json, NodeResult
 
-__all__ = ["ArtifactError", "Artifacts", "read_artifact", "read_catalog", "read_run"]
-
 log = logging.getLogger(__name__)
 
 RUNNING_COMMANDS = ("build", "run", "test", "seed", "snapshot", "retry")

@@ -13,10 +13,11 @@ from openlineage.client.event_v2 import Job, JobEvent
 from openlineage.client.facet_v2 import DatasetFacet
 from sqlglot import exp
 
+from airflow_dql_lineage.dbt.artifacts import ArtifactError, read_artifact
 from airflow_dql_lineage.dbt.results import RELATION_TYPES, Json, NodeResult, Status
 from airflow_dql_lineage.errors import DqlLineageError
 from airflow_dql_lineage.lineage import columns
-from airflow_dql_lineage.lineage.artifacts import ArtifactError, Artifacts, read_artifact
+from airflow_dql_lineage.lineage.artifacts import Artifacts
 from airflow_dql_lineage.lineage.catalog import Catalog, Table
 from airflow_dql_lineage.lineage.datasets import column_lineage_facet
 from airflow_dql_lineage.lineage.dbt_run import DbtRunLineage

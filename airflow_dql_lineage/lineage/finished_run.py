@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from openlineage.client.event_v2 import Job, RunEvent
 
+from airflow_dql_lineage.dbt.artifacts import ArtifactError
 from airflow_dql_lineage.dbt.results import parse_time
-from airflow_dql_lineage.lineage.artifacts import ArtifactError, Artifacts
+from airflow_dql_lineage.lineage.artifacts import Artifacts
 from airflow_dql_lineage.lineage.dbt_run import DbtRunLineage
 from airflow_dql_lineage.lineage.events import NodeRun, Parent, RunRef
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
+from airflow_dql_lineage.dbt.artifacts import read_artifact
 from airflow_dql_lineage.dbt.results import Describe, Json, Plan
 from airflow_dql_lineage.dbt.runner import DbtRunner
-from airflow_dql_lineage.lineage.artifacts import read_artifact, read_catalog
+from airflow_dql_lineage.lineage.artifacts import read_catalog
 from airflow_dql_lineage.lineage.catalog import Catalog
 from airflow_dql_lineage.lineage.identity import Renames
 from airflow_dql_lineage.lineage.manifest import Manifest
