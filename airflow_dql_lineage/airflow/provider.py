@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Self
 
@@ -64,7 +65,7 @@ class AirflowTask:
     def may_send_sql(self) -> bool:
         return settings.include_sql() and bool(self._policy().include_source_code)
 
-    @property
+    @cached_property
     def parent(self) -> Parent:
         """This task's run and the DAG's, under the ids that the provider gives them."""
         from airflow.providers.openlineage.plugins import adapter, macros
