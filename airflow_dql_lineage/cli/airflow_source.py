@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import unquote, urljoin, urlsplit
@@ -41,12 +41,12 @@ class _Bearer:
         return request
 
 
-def events_at(url: str) -> Iterator[Found]:
+def events_at(url: str, on_gap: Callable[[str], object]) -> Iterator[Found]:
     """`url` is Airflow's own, or that of a page of its UI. The page of a DAG stands for that DAG's lineage."""
     place = place_of(url)
     try:
         with _get(*_address(url), place) as response:
-            yield from _events(response, place)
+            yield from _events(response, place, on_gap)
     except requests.RequestException as error:
         raise AirflowError(f"{place} cannot be read: {_cause(error)}.") from None
     except ValueError:
@@ -94,7 +94,7 @@ def _may_follow(source: str, target: str) -> bool:
     return old.hostname == new.hostname and ((old.scheme, old.port) == (new.scheme, new.port) or is_upgrade)
 
 
-def _events(response: requests.Response, place: str) -> Iterator[Found]:
+def _events(response: requests.Response, place: str, on_gap: Callable[[str], object]) -> Iterator[Found]:
     status = response.status_code
     # Airflow answers an unknown path with its UI.
     if status == 404 or (response.ok and "ndjson" not in response.headers.get("Content-Type", "")):
@@ -110,6 +110,7 @@ def _events(response: requests.Response, place: str) -> Iterator[Found]:
         last = line
     for notice in _notices(last, place):
         log.warning("%s: %s", place, notice)
+        on_gap(place)
     if not count:
         raise AirflowError(
             f"{place} has kept no lineage of the DAGs that you may read. Tasks keep it if there is an OpenLineage "

@@ -11,9 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from airflow_dql_lineage.cli.sources import SOURCE, is_project, log_gaps, project_at, project_options, read_graph
+from airflow_dql_lineage.cli.source_type import Source, events_in
+from airflow_dql_lineage.cli.sources import SOURCE, is_project, log_gaps, project_at, project_options, read_into
+from airflow_dql_lineage.explore.errors import EventFileError
 
 if TYPE_CHECKING:
+    from airflow_dql_lineage.explore.graph import Graph
     from airflow_dql_lineage.gate.check import Checked
 
 log = logging.getLogger(__name__)
@@ -28,8 +31,9 @@ STYLES = click.Choice(["text", "markdown", "json", "select"])
 @click.argument("old", type=SOURCE)
 @click.argument("new", type=SOURCE)
 @click.option("--format", "style", type=STYLES, default="text", show_default=True)
+@click.option("--skip-damaged", is_flag=True, help="Pass even if some events could not be read.")
 @project_options
-def diff(old: Path, new: Path, style: str, **options: Any) -> None:
+def diff(old: Path, new: Path, style: str, skip_damaged: bool, **options: Any) -> None:
     """Show what changed from OLD to NEW, and what it breaks.
 
     Each is a file of OpenLineage events, a folder of such files, a dbt project, or Airflow's URL. Between two
@@ -41,14 +45,20 @@ def diff(old: Path, new: Path, style: str, **options: Any) -> None:
 
     if style == "select" and not (is_project(old) and is_project(new)):
         raise click.UsageError("--format select needs two dbt projects, since events do not hold the SQL.")
-    selection = None
+    selection, unread = None, list[str]()
     click.get_current_context().with_resource(_rare_collections())
     if is_project(old) or is_project(new):
-        checked = _check(old, new, style == "select", options)
+        checked = _check(old, new, style == "select", options, unread)
         log_gaps(new if is_project(new) else old, checked.gaps)
         result, selection = checked.diff, checked.selection
     else:
-        result = compare(Side(read_graph([old], **options)), Side(read_graph([new], **options)))
+        result = compare(Side(_read_events(old, unread)), Side(_read_events(new, unread)))
+    if unread and not (result.is_breaking or skip_damaged):
+        others = f", and in {len({*unread}) - 1} more places" if len({*unread}) > 1 else ""
+        raise EventFileError(
+            f"Events could not be read at {unread[0]}{others}. The rest shows no break, but they may hide one. "
+            "Mend or delete them, or pass --skip-damaged."
+        )
     formats = {"markdown": diff_formats.as_markdown, "json": diff_formats.as_json}
     if style != "select" or result.is_breaking:
         click.echo(formats.get(style, diff_formats.as_text)(result), err=style == "select")
@@ -73,20 +83,32 @@ def _rare_collections() -> Iterator[None]:
         atexit.register(gc.freeze)
 
 
-def _check(old: Path, new: Path, select: bool, options: dict[str, Any]) -> "Checked":
+def _read_events(source: Source, unread: list[str]) -> "Graph":
+    """Adds to `unread` the places of what was skipped and may hide a break."""
+    from airflow_dql_lineage.explore.build import build_graph
+    from airflow_dql_lineage.gate.unread import WatchedHistory
+
+    history = WatchedHistory()
+    read_into(history, source, events_in(source, unread.append))
+    graph = build_graph(history)
+    unread += history.unread
+    return graph
+
+
+def _check(old: Path, new: Path, select: bool, options: dict[str, Any], unread: list[str]) -> "Checked":
     from airflow_dql_lineage.gate import check
     from airflow_dql_lineage.lineage.project_compile import MissingNodeError
 
     if not is_project(new):
         with project_at(old, options).open() as opened:
-            return check.check_events(*opened, read_graph([new], **options))
+            return check.check_events(*opened, _read_events(new, unread))
     earlier = project_at(old, options) if is_project(old) else None
     # Only one dbt at a time can open a DuckDB file, so OLD is compiled first. Events are read while dbt starts.
     manifest = earlier.manifest() if earlier else {}
     later = project_at(new, options)
     _ = later.own  # Beside a busy thread, each file that this reads would wait for its turn.
     with ThreadPoolExecutor(1) as reading:
-        events = None if earlier else reading.submit(read_graph, [old], **options)
+        events = None if earlier else reading.submit(_read_events, old, unread)
         try:
             with later.open() as (project, masker):
                 if events:

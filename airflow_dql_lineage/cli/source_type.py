@@ -1,6 +1,6 @@
 """A SOURCE on the command line: a path, or Airflow's URL."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,11 +22,12 @@ class SourceType(click.Path):
         return value.strip() if is_url else super().convert(value, param, ctx)
 
 
-def events_in(source: Source) -> "Iterator[Found]":
+def events_in(source: Source, on_gap: Callable[[str], object] = str) -> "Iterator[Found]":
+    """`on_gap` is given Airflow's URL if that says that it has left something out."""
     if isinstance(source, str):
         from airflow_dql_lineage.cli.airflow_source import events_at
 
-        return events_at(source)
+        return events_at(source, on_gap)
     from airflow_dql_lineage.explore import files
 
     return files.events_in(source)

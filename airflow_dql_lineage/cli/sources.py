@@ -13,6 +13,7 @@ from airflow_dql_lineage.cli.source_type import Source, SourceType, events_in
 if TYPE_CHECKING:
     from airflow_dql_lineage.explore.files import Found
     from airflow_dql_lineage.explore.graph import Graph
+    from airflow_dql_lineage.explore.runs import History
     from airflow_dql_lineage.lineage.project_compile import ProjectCompile
 
 log = logging.getLogger(__name__)
@@ -43,17 +44,22 @@ def is_project(source: Source) -> bool:
 def read_graph(sources: Iterable[Source], **options: Any) -> "Graph":
     """Build one graph from event files, dbt projects and Airflow."""
     from airflow_dql_lineage.explore.build import build_graph
-    from airflow_dql_lineage.explore.errors import EventFileError
     from airflow_dql_lineage.explore.runs import History
 
     history = History()
     for source in sources:
-        if not history.read(_project_events(Path(source), options) if is_project(source) else events_in(source)):
-            raise EventFileError(
-                f"{source} holds no OpenLineage events. Give a file of events, a folder of such files "
-                "(.json, .jsonl or .ndjson), or the folder of a dbt project."
-            )
+        read_into(history, source, _project_events(Path(source), options) if is_project(source) else events_in(source))
     return build_graph(history)
+
+
+def read_into(history: "History", source: Source, events: "Iterable[Found]") -> None:
+    from airflow_dql_lineage.explore.errors import EventFileError
+
+    if not history.read(events):
+        raise EventFileError(
+            f"{source} holds no OpenLineage events. Give a file of events, a folder of such files "
+            "(.json, .jsonl or .ndjson), or the folder of a dbt project."
+        )
 
 
 def project_at(folder: Path, options: dict[str, Any]) -> "ProjectCompile":

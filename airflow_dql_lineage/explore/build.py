@@ -116,6 +116,8 @@ class _Builder:
             table.last_run = self._last_run(job.latest) or table.last_run
             table.target = job.target.name or table.target
             table.project = job.target.project_name or table.project
+            if (node := self._facet(job.runs[0].job_facets, "dbt_node", spec.DbtNode)).schema:
+                table.dbt_place = node.database, node.schema
 
     def _last_run(self, merged: Merged) -> LastRun | None:
         run, message = merged.run, self._facet(merged.run_facets, "errorMessage", spec.ErrorMessage).message

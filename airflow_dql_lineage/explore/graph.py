@@ -127,6 +127,8 @@ class Table:
     # The names of the dbt target and the dbt project that build it.
     target: str | None = None
     project: str | None = None
+    # Its database and schema as dbt has them, whatever the dataset is called.
+    dbt_place: tuple[str | None, str] | None = None
     # The Airflow tasks that build, test or read it, as (DAG id, task id), and whether each builds or tests it.
     tasks: dict[tuple[str, str], bool] = field(default_factory=dict)
     # Whether its dbt node has been deleted. It stays in the graph while another table's last build has read it.

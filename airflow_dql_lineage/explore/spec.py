@@ -185,6 +185,8 @@ class DbtSkipped(Struct):
 
 class DbtNode(Struct):
     unique_id: str | None = None
+    database: str | None = None
+    schema: str | None = None
 
 
 class DbtHook(Struct):

@@ -11,6 +11,7 @@ from airflow_dql_lineage.explore.graph import Graph
 from airflow_dql_lineage.explore.runs import History
 from airflow_dql_lineage.gate.edits import Edit, Version, edits, everything
 from airflow_dql_lineage.gate.failures import NOT_LISTED, Failures
+from airflow_dql_lineage.gate.moves import Place, moved
 from airflow_dql_lineage.gate.scope import within_reach
 from airflow_dql_lineage.gate.selection import NOTHING, as_selection, differing
 from airflow_dql_lineage.lineage.compiled_project import CompiledProject, FormerTables
@@ -37,7 +38,8 @@ class Checked:
 
 def check_against_events(old: Graph, connected: DbtProject, masker: Masker) -> Checked:
     """What a project changes of the tables that events tell of."""
-    project = CompiledProject(connected, masker, _former_in(old), guessed=())
+    places = [(table.dbt_id, *table.dbt_place) for table in old.tables.values() if table.dbt_id and table.dbt_place]
+    project = CompiledProject(connected, masker, _with_moves(_former_in(old), places, connected), guessed=())
     new = _side(project, project.events())
     failures, tables = Failures(project), {table.dbt_id: table for table in old.tables.values()}
 
@@ -68,7 +70,8 @@ def check_projects(old: DbtProject, new: DbtProject, masker: Masker, *, select: 
     scope = within_reach(old.manifest, new.manifest) if old.variables == new.variables else None
     before = CompiledProject(old, masker, {}, rewritten, scope)
     old_side = _side(before, before.events())
-    after = CompiledProject(new, masker, _former_of(before), rewritten, scope)
+    places = [(one, node.get("database"), node.get("schema")) for one, node in old.manifest.nodes.items()]
+    after = CompiledProject(new, masker, _with_moves(_former_of(before), places, new), rewritten, scope)
     new_side = _side(after, after.events(before if old.relations.warehouse is new.relations.warehouse else None))
     versions = Version(before, old.variables), Version(after, new.variables)
     edited = dict(edits(*versions))
@@ -149,6 +152,11 @@ def _former_of(project: CompiledProject) -> FormerTables:
             is_view = config(project.manifest.nodes[unique_id]).get("materialized") in VIEWS
             former[unique_id] = FormerTable(traced.table.name.name, traced.table.columns, is_view)
     return former
+
+
+def _with_moves(former: FormerTables, places: Iterable[Place], new: DbtProject) -> FormerTables:
+    left = moved(places, new.manifest)
+    return {one: replace(table, is_left=True) if one in left else table for one, table in former.items()}
 
 
 def _without_unsteady_edges(diff: Diff, project: CompiledProject) -> Diff:

@@ -20,6 +20,8 @@ class FormerTable:
     is_view: bool = False
     # In lower case, the columns that its query is not known to make.
     untraced: frozenset[str] = frozenset()
+    # Whether its node now builds in another schema or database.
+    is_left: bool = False
 
 
 def on_schema_change(node: Json, former: FormerTable | None) -> str | None:
@@ -34,7 +36,7 @@ def on_schema_change(node: Json, former: FormerTable | None) -> str | None:
 
 def is_kept(node: Json, former: FormerTable | None) -> bool:
     """Whether the next build finds the node's table, and is not told to make it anew."""
-    if not former or not former.columns or former.is_view:
+    if not former or not former.columns or former.is_view or former.is_left:
         return False
     is_refreshed = config(node).get("full_refresh") is True and node["resource_type"] != "snapshot"
     return not is_refreshed and former.label.lower() == (node.get("alias") or node["name"]).lower().rpartition(".")[2]

@@ -57,6 +57,7 @@ BEFORE = {
     "models/filtered/in a folder/after.sql": "select 1 as one from {{ ref('filtered') }}",
     "models/filtered/beside.sql": "select id, '{{ run_started_at }}' as stamp from {{ ref('ages') }}",
     "models/ledger.sql": incremental(f"select id, age {STG}"),
+    "models/archived.sql": incremental(f"select id, age {STG}"),
     "models/totals.sql": "select sum(age) as age from {{ ref('ledger') }}",
     "models/strict.sql": incremental(f"select id {STG}", on_schema_change="fail"),
     "models/growing.sql": incremental(f"select id, age {STG}", on_schema_change="append_new_columns"),
@@ -74,6 +75,7 @@ AFTER = {
     "models/ages.sql": f"-- Tidied.\nWITH persons AS (SELECT * {STG})\nSELECT persons.id, age FROM persons",
     "models/filtered.sql": "select id, age from {{ ref('ages') }} where age > 2",
     "models/ledger.sql": incremental(f"select id, age as years {STG}"),
+    "models/archived.sql": incremental(f"select id {STG}", schema="archive"),
     "models/totals.sql": "select sum(years) as age from {{ ref('ledger') }}",
     "models/strict.sql": incremental(f"select id, age {STG}", on_schema_change="fail"),
     "models/growing.sql": incremental(f"select id {STG}", on_schema_change="append_new_columns"),
@@ -151,6 +153,7 @@ def test_changed_logic_is_listed_with_what_it_moves(sides):
         "    moves starred.euros",
         "    moves exposure.shop.board (exposure; possibly affected; owner: Finance)",
         "  totals.age (changed: its SQL)",
+        "  every column of warehouse.main_archive.archived (changed: its config)",
     ]
 
 

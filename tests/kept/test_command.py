@@ -141,3 +141,8 @@ def test_what_cannot_work_is_refused_before_any_request():
         unheard.bind(("127.0.0.1", 0))
         result = impact(f"http://127.0.0.1:{unheard.getsockname()[1]}")
     assert result.exit_code == 2 and "cannot be read: Connection refused." in result.stderr
+
+
+def test_diff_does_not_pass_on_lineage_that_airflow_has_left_out():
+    with serving({PATH: lineage(), f"/cut{PATH}": lineage("Some lineage of dag is skipped.")}) as (url, _):
+        assert [command("diff", old, url).exit_code for old in (url, f"{url}/cut")] == [0, 2]
