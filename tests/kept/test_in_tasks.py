@@ -119,8 +119,7 @@ import runpy
 from datetime import UTC, datetime
 from pathlib import Path
 dag = runpy.run_path("dags/dag.py")["dag"]
-# A scheduler never starts that task either.
-assert dag.test(logical_date=datetime.now(UTC), mark_success_pattern=".*_done").state == "success"
+assert dag.test(logical_date=datetime.now(UTC)).state == "success"
 Path({str(alone)!r}, "dbt_project.yml").unlink()
 Path({str(watched.parent)!r}, "warehouse.duckdb").write_text("no database")
 assert dag.test(logical_date=datetime.now(UTC)).state == "failed"

@@ -168,6 +168,22 @@ def test_a_try_that_was_killed_leaves_what_it_had_written_and_the_next_adds_to_i
     assert (ends(table.read()[0]), table.read()[1]) == ([("a", "COMPLETE", 0), ("b", "COMPLETE", 0)], [])
 
 
+def test_what_a_late_retry_puts_back_does_not_hide_a_later_run():
+    table, written = Table(), {}
+    for number in 0, 1:
+        attempt = table.begin(day(number), f"night {number}")
+        attempt.add(model("a", day(number)), model("b", day(number), succeeded=False))
+        written[number] = attempt.store.to_put_back(attempt.store.write(is_final=True))
+    table.values = {place: value for place, value in table.values.items() if place[0] != "night 0"}
+    retry = table.begin(day(2), "night 0", try_number=2)
+    for key, value in written[0].items():
+        retry.write(key, value)
+    retry.add(model("b", day(2)))
+    retry.store.write(is_final=True)
+    events, notices = table.read()
+    assert (ends(events), notices) == ([("a", "COMPLETE", 1), ("b", "COMPLETE", 2), ("b", "FAIL", 1)], [])
+
+
 @pytest.mark.parametrize("fate", ["deleted", "damaged"])
 def test_lost_parts_give_a_notice_until_the_next_run(fate):
     table = Table()

@@ -69,7 +69,10 @@ class Keeper:
         # `airflow db clean` goes by the start of the DAG run.
         week = week_of(self._context["dag_run"].start_date or self._began)
         self._recording = Recording(week, self._began, instance.try_number, self._dag_run.run.run_id)
-        xcoms = _XComs(instance.dag_id, instance.run_id, holder or instance.task_id, _map_index(instance))
+        # Unlike a scheduler, `airflow dags test` starts the holder too.
+        is_test = getattr(self._context["dag_run"], "triggering_user_name", None) == "dag_test"
+        task_id = holder if holder and not is_test else instance.task_id
+        xcoms = _XComs(instance.dag_id, instance.run_id, task_id, _map_index(instance))
         self._store = Store(xcoms, self._recording, instance.run_id, (instance.task_id, _map_index(instance)))
         self._holder = holder
         self._may_be_emptied = not holder and instance.try_number <= instance.max_tries
@@ -152,8 +155,7 @@ class Keeper:
     def _remember(self, written: Mapping[str, str]) -> None:
         memory = TaskMemory(self._context)
         earlier = (memory.read(KEPT_LINEAGE) or {}) if self._task.instance.try_number > 1 else {}
-        earlier.pop(self._store.open_key, None)
-        memory.write(KEPT_LINEAGE, {**earlier, **written})
+        memory.write(KEPT_LINEAGE, earlier | self._store.to_put_back(written))
         self._remembers = True
 
 

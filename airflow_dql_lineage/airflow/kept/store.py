@@ -47,6 +47,10 @@ class Store:
             self._xcoms.delete(self.open_key)
         return self._written
 
+    def to_put_back(self, written: Mapping[str, str]) -> dict[str, str]:
+        """These XComs as a retry is to write them again. Under their shape's key, the runs would hide a later try's."""
+        return {self.open_key if key.startswith(records.RUNS_KEY) else key: value for key, value in written.items()}
+
     def _look_up(self) -> set[str]:
         """The digests of the week's sound parts. Those that an earlier try wrote stay in this run's record."""
         known: set[str] = set()
