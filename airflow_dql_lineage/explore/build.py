@@ -9,6 +9,7 @@ from airflow_dql_lineage.explore import spec
 from airflow_dql_lineage.explore.accounts import Account, accounts_of
 from airflow_dql_lineage.explore.graph import Check, Column, Edge, Flow, Graph, Key, LastRun, Link, Table, kind_of
 from airflow_dql_lineage.explore.jobs import Job, Merged, age, is_deleted, read_jobs
+from airflow_dql_lineage.explore.never_built import add_never_built
 from airflow_dql_lineage.explore.not_refreshed import CHECK_JOB_TYPES, mark_not_refreshed
 from airflow_dql_lineage.explore.runs import History, PlacedFacets
 
@@ -46,11 +47,12 @@ class _Builder:
             self._add_task(job)
         for key, found in accounts.items():
             self._add_exposures(key, found)
+        never_built = add_never_built(self._tables, self._history, self._jobs)
         self._mark_deleted()
         code = (self._facet(job.latest.job_facets, "hookWords", spec.HookWords).words for job in self._jobs)
         graph = Graph(self._tables, {owner: words for project in code for owner, words in project.items()})
         self._add_checks(builders)
-        mark_not_refreshed(graph, self._history, self._jobs, builders)
+        mark_not_refreshed(graph, self._history, self._jobs, builders, never_built)
         for table in self._tables.values():
             _mark_checks_before_skip(table)
         return graph

@@ -12,6 +12,7 @@ from airflow_dql_lineage import node_sets
 from airflow_dql_lineage.explore import spec
 from airflow_dql_lineage.explore.graph import Graph, Key, NotRefreshed, Table
 from airflow_dql_lineage.explore.jobs import Job, Merged
+from airflow_dql_lineage.explore.never_built import NeverBuilt
 from airflow_dql_lineage.explore.runs import History, Run, Skip
 
 # What only stands for a query or a definition holds no rows that could be out of date.
@@ -27,9 +28,11 @@ class _Failure(NamedTuple):
     is_check: bool = False
 
 
-def mark_not_refreshed(graph: Graph, history: History, jobs: list[Job], builders: Mapping[Key, list[Job]]) -> None:
+def mark_not_refreshed(
+    graph: Graph, history: History, jobs: list[Job], builders: Mapping[Key, list[Job]], never_built: list[NeverBuilt]
+) -> None:
     """`builders` has each table's jobs, oldest first and without hooks."""
-    _Marker(graph, history, jobs, builders).mark()
+    _Marker(graph, history, jobs, builders).mark(never_built)
 
 
 class _Marker:
@@ -46,7 +49,9 @@ class _Marker:
         }
         self._by_node |= {("", table.dbt_id): key for key, table in graph.tables.items() if table.kind == "source"}
 
-    def mark(self) -> None:
+    def mark(self, never_built: list[NeverBuilt]) -> None:
+        for table, target_id, skip in never_built:
+            self._set(table, self._mark_of(skip, target_id))
         failures = [*self._of_nodes(), *self._of_tasks(), *self._of_skips()]
         passed: set[tuple[object, Key]] = set()
         for failure in sorted(failures, key=lambda one: one.run.time, reverse=True):

@@ -133,6 +133,7 @@ class History:
         # The newest of each: by the id of a dbt target, and by that and the digest of a node's id.
         self.listings: dict[str, Listing] = {}
         self.skips: dict[tuple[str, bytes], Skip] = {}
+        self.skipped_relations: dict[tuple[str, bytes], spec.SkippedRelation] = {}
         self._task_runs: dict[str, TaskRun] = {}
         self._task_runs_held = TASK_RUNS_HELD
 
@@ -195,12 +196,19 @@ class History:
         known = self.listings.get(project.target_id)
         if project.target_id and (not known or known.run.time <= run.time):
             self.listings[project.target_id] = Listing(run, node_sets.unpack(project.nodes))
-        skipped = self.facet(facets, "dbt_skipped", spec.DbtSkipped)
+        if "dbt_skipped" in facets:
+            self._note_skipped(run, self.facet(facets, "dbt_skipped", spec.DbtSkipped))
+
+    def _note_skipped(self, run: Run, skipped: spec.DbtSkipped) -> None:
         for group in skipped.groups:
             skip = Skip(run, group.cause, group.unique_id)
             for digest in node_sets.unpack(group.nodes):
                 if self.skips.get((skipped.target_id, digest), skip).run.time <= run.time:
                     self.skips[skipped.target_id, digest] = skip
+        for relation in skipped.relations:
+            node = skipped.target_id, node_sets.digest(relation.unique_id)
+            if node in self.skips and (self.skips[node].run is run or node not in self.skipped_relations):
+                self.skipped_relations[node] = relation
 
     def _note_task(self, run: Run, facet: spec.Airflow) -> None:
         dag_id, instance = facet.dag_run.dag_id or facet.dag.dag_id, facet.task_instance

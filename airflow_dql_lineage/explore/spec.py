@@ -178,9 +178,15 @@ class SkippedNodes(Struct):
     unique_id: str | None = None
 
 
+class SkippedRelation(Named):
+    unique_id: str
+    parents: list[str] = []
+
+
 class DbtSkipped(Struct):
     target_id: str = ""
     groups: list[SkippedNodes] = []
+    relations: list[SkippedRelation] = []
 
 
 class DbtNode(Struct):

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import filterfalse, islice
 from typing import Any
 
 from airflow_dql_lineage import node_sets
@@ -20,6 +21,7 @@ from airflow_dql_lineage.lineage.facets import (
     DbtSummaryRunFacet,
     DbtTargetRunFacet,
     SkippedNodes,
+    SkippedRelation,
     extraction_error,
 )
 from airflow_dql_lineage.lineage.hooks import HookDatasets, Hooks, statements_in_results
@@ -123,7 +125,9 @@ class DbtRunLineage:
         """The relations that were not built, of the whole command or of these nodes. Nothing if there are none."""
         found = skipped_by_cause(self.manifest, self._results, self._selected if only is None else only)
         groups = [SkippedNodes(*cause, self._packed(nodes)) for cause, nodes in found.items()]
-        facet = DbtSkippedRunFacet(self.runs.target.id, groups, producer=PRODUCER)
+        nodes = (self.manifest.nodes[unique_id] for unique_ids in found.values() for unique_id in unique_ids)
+        named = list(map(self._skipped_relation, islice(filterfalse(is_custom, nodes), NODES_LISTED)))
+        facet = DbtSkippedRunFacet(self.runs.target.id, groups, named, producer=PRODUCER)
         return self.masker.facets({"dbt_skipped": facet}) if groups else {}
 
     def project_facets(self) -> dict[str, Any]:
@@ -137,6 +141,11 @@ class DbtRunLineage:
             log.warning("Lineage of %s", self.masker.apply(f"{subject}: {reason}"))
         if self._columns:
             log.info("%d of %d columns traced", self._columns_traced.total(), self._columns.total())
+
+    def _skipped_relation(self, node: Json) -> SkippedRelation:
+        dataset = self.relations.table(self.relations.name_of(node)).dataset
+        parents = [parent["unique_id"] for parent in self.manifest.parents(node)]
+        return SkippedRelation(node["unique_id"], dataset.namespace, dataset.name, parents)
 
     def _packed(self, unique_ids: Iterable[str]) -> str:
         return node_sets.pack(map(self.masker.node_id, unique_ids))

@@ -73,11 +73,21 @@ class SkippedNodes:
 
 
 @attrs.define
+class SkippedRelation:
+    unique_id: str
+    namespace: str
+    name: str
+    parents: list[str]
+
+
+@attrs.define
 class DbtSkippedRunFacet(RunFacet):
     """The selected relations that a command did not build, by cause. They have no runs that could say so."""
 
     target_id: str
     groups: list[SkippedNodes]
+    # The first of them by name, since no other event tells of one that has never been built.
+    relations: list[SkippedRelation]
 
     @staticmethod
     def _get_schema() -> str:

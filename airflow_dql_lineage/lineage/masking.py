@@ -63,7 +63,7 @@ _KINDS: dict[str, dict[str, str]] = {
     "dbt_node": {"unique_id": "node_id", "alias": "name", "schema": "name", "database": "name"},
     "dbt_summary": dict.fromkeys(("failed", "warned", "skipped"), "node_id"),
     "dbt_target": {"id": "fixed", "project_name": "name", "name": "label"},
-    "dbt_skipped": {"unique_id": "node_id"},
+    "dbt_skipped": {"unique_id": "node_id", "parents": "node_id", "namespace": "namespace", "name": "name"},
     "dbt_exposures": {"unique_id": "name", "name": "name", "type": "label", "owners": "label"},
 }
 # The facets whose other texts are not free.

@@ -107,6 +107,15 @@ def test_a_stale_table_names_the_task_that_failed_and_the_run_that_built_it(runs
     assert checks == {"single": {"tested": False, "far_below": True}, "local": {}, "watcher": {"tested": False}}[mode]
 
 
+@pytest.mark.parametrize("mode", ["single", "watcher"])
+def test_a_first_run_that_fails_shows_the_tables_that_it_skipped(runs, tmp_path, mode):
+    found, built = (tables(write(tmp_path / "e.jsonl", events), mode) for events in (runs[2], runs[1]))
+    assert states(found) == {name: state for name, state in EXPECTED[mode].items() if name != "unselected"}
+    for name, table in found.items():
+        assert (table.key, table.parents.keys()) == (built[name].key, built[name].parents.keys())
+    assert found["below"].not_refreshed.task == found["breaks"].last_run.task
+
+
 def test_only_a_few_tasks_list_the_project(runs):
     listing = [one["job"]["name"] for one in runs[1] if "dbt_project" in one["run"]["facets"]]
     assert sorted(name.split(".")[1] for name in listing) == ["local"] * 3 + ["single", "watcher"]

@@ -76,6 +76,29 @@ def test_a_task_that_fails_before_dbt_has_a_result_leaves_its_tables_stale(table
     assert not reasons(tables([*events, dbt_run("a", [], 1, at=-1)]))
 
 
+def test_a_model_that_was_only_ever_skipped_is_stale_until_it_is_built_or_deleted(tables):
+    relations = [
+        {"unique_id": f"model.shop.{name}", "parents": [f"model.shop.{parent}", "model.shop.deferred"]}
+        | dataset(f"prod.{name}")
+        for name, parent in ("cb", "ba")
+    ]
+    group = {"cause": "build", "unique_id": "model.shop.a", "nodes": node_sets.pack(["model.shop.b", "model.shop.c"])}
+    skipped = {"target_id": "prod", "groups": [group], "relations": relations}
+    events = [dbt_run("a", [], 0, state="FAIL"), task_event("build", 0, "FAIL", at=1, dbt_skipped=skipped)]
+    found = tables(events)
+    assert reasons(found) == dict.fromkeys("bc", "a failed")
+    assert {one.label: [name for _, name in one.parents] for one in found.values()} == {
+        "a": [],
+        "b": ["prod.a"],
+        "c": ["prod.b"],
+    }
+    assert set(tables([*events, listing("ab", 1)])) == {"prod.a", "prod.b"}
+    assert not reasons(tables([*events, *night_of_tasks(1)]))
+    renamed = dbt_run("b", ["a"], 1)
+    renamed["outputs"][0]["name"] = "prod.alias"
+    assert set(tables([*events, renamed])) == {"prod.a", "prod.alias", "prod.c"}
+
+
 def test_tests_from_before_the_last_build_are_marked(tables):
     events = [dbt_run("a", [], 0), checked("prod.a", 0, "test", True, 1)]
     assert not tables(events)["prod.a"].checks["unique_id"].is_earlier

@@ -16,6 +16,7 @@ from airflow_dql_lineage.dbt.env_vars import env_var_calls
 from airflow_dql_lineage.dbt.profiles import LogFilter
 from airflow_dql_lineage.dbt.runner import DbtRunner
 from airflow_dql_lineage.dbt.secrets import ProjectSecrets
+from airflow_dql_lineage.lineage.facets import DbtSkippedRunFacet, SkippedRelation
 from airflow_dql_lineage.lineage.masking import Masker
 from tests.support.dbt import invocation
 from tests.support.projects import write_project
@@ -122,6 +123,15 @@ def test_a_secret_host_leaves_a_namespace_that_marquez_takes(tmp_path):
     masked = Masker.of(secrets).apply(table("postgres.public.t", namespace="postgres://db.internal:5432"))
     assert (masked.namespace, masked.name) == ("postgres://=2A=2A=2A:5432", "postgres.public.t")
     assert "internal" not in json.dumps(Serde.to_dict(masked))
+
+
+def test_a_skipped_relation_is_named_as_its_dataset_would_be():
+    masker = Masker(in_name=lambda text: text.replace("hush", "***"))
+    built = table("hush.orders", namespace="postgres://hush:5432")
+    skipped = SkippedRelation("model.shop.hush", built.namespace, built.name, ["source.shop.hush.raw"])
+    [sent] = masker.facets({"dbt_skipped": DbtSkippedRunFacet("id", [], [skipped])})["dbt_skipped"].relations
+    assert (sent.namespace, sent.name) == (masker.apply(built).namespace, masker.apply(built).name)
+    assert "hush" not in repr(sent)
 
 
 def test_env_var_with_keywords():
