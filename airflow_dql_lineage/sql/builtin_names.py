@@ -29,7 +29,7 @@ _PSEUDO_COLUMNS = {
     "duckdb": r"rowid|user",
     "oracle": r"row(num|id)|level|connect_by_is(leaf|cycle)|ora_rowscn|user",
     "postgres": r"ctid|tableoid|[xc]m(in|ax)|user",
-    "redshift": r"user|current_aws_account|current_namespace|oid|(insert|delete)xid",
+    "redshift": r"user|level|current_aws_account|current_namespace|oid|(insert|delete)xid",
     "snowflake": r"level",
     "sqlite": r"rowid|_rowid_|oid",
 }
@@ -38,6 +38,8 @@ DATE_PART = re.compile(
     r"|epoch\w*|dayof\w+|weekday|date|yy(yy)?|qq?|mm?|wk|ww|dd?|dw|dy|hh?|mi|n|ss?|ms|us|ns|y|w"
     r"|(yr|qtr|mon|hr|min|sec)s?"
 )
+# Which argument is a date part, in the functions that sqlglot does not know to take one.
+_UNIT_PLACES = {("databricks", "timediff"): 0, ("snowflake", "trunc"): 1}
 
 
 def is_reserved(name: str, dialect: str) -> bool:
@@ -45,10 +47,20 @@ def is_reserved(name: str, dialect: str) -> bool:
     return dialect in _RESERVED and re.fullmatch(_RESERVED[dialect], name.lower()) is not None
 
 
+def is_option(node: exp.Column, dialect: str) -> bool:
+    """Tell whether a name is a keyword because of its place in a call, even if a column has that name too."""
+    if not isinstance(call := node.parent, exp.Anonymous):
+        return node.arg_key == "form" and dialect == "bigquery"  # Of `normalize`.
+    is_in_place = _UNIT_PLACES.get((dialect, call.name.lower())) == node.index
+    return is_in_place and not node.table and DATE_PART.fullmatch(node.name.lower()) is not None
+
+
 def is_keyword(node: exp.Column, dialect: str) -> bool:
     """Tell whether a name that is no known column is a pseudo-column, a sequence or a date part."""
     name = node.name.lower()
     if _KEYWORDS.fullmatch(name) or is_reserved(name, dialect) or re.fullmatch(_PSEUDO_COLUMNS.get(dialect, ""), name):
+        return True
+    if is_option(node, dialect):
         return True
     if node.table:
         return name in ("nextval", "currval")

@@ -12,7 +12,20 @@ from airflow_dql_lineage.sql.operands import own_role
 from airflow_dql_lineage.sql.repairs import restore_parameters
 from airflow_dql_lineage.sql.scope import Scope
 from airflow_dql_lineage.sql.stars import Evaluate
-from airflow_dql_lineage.sql.values import CONSTANT, ByKey, Field, Role, Value, array_of, as_struct, merge
+from airflow_dql_lineage.sql.subscripts import item_at, literal_key
+from airflow_dql_lineage.sql.values import (
+    CONSTANT,
+    NULL_TYPE,
+    ByKey,
+    Field,
+    Key,
+    Role,
+    Value,
+    array_of,
+    as_struct,
+    listed_array,
+    merge,
+)
 
 
 class _Call:
@@ -79,7 +92,11 @@ def _zipped_name(array: exp.Expr, place: int, dialect: str) -> str:
 
 
 def _same_items(call: _Call) -> Value:
-    return call.values[0].through(Role.IDENTITY, call.others())
+    return call.values[0].rearranged().through(Role.IDENTITY, call.others())
+
+
+def _same(call: _Call) -> Value:
+    return call.values[0]
 
 
 def _sorted(call: _Call) -> Value | None:
@@ -87,7 +104,7 @@ def _sorted(call: _Call) -> Value | None:
     if not item:
         return None
     if call.function:
-        return call.values[0].through(Role.IDENTITY, call.applied([item, item]).used_as(Role.SORT))
+        return call.values[0].rearranged().through(Role.IDENTITY, call.applied([item, item]).used_as(Role.SORT))
     return array_of(ranked(item)).through(Role.IDENTITY, call.others())
 
 
@@ -96,7 +113,18 @@ def _filtered(call: _Call) -> Value | None:
         return None
     item = call.values[0].element
     condition = merge([call.applied([item] if item and item.members else []), *call.values[1:]])
-    return call.values[0].through(Role.IDENTITY, condition.used_as(Role.CONDITIONAL))
+    return call.values[0].rearranged().through(Role.IDENTITY, condition.used_as(Role.CONDITIONAL))
+
+
+def _less_items(call: _Call) -> Value:
+    """What is taken out of an array only decides which items stay."""
+    taken = merge([CONSTANT, *call.values[1:]]).used_as(Role.CONDITIONAL)
+    return call.values[0].rearranged().through(Role.IDENTITY, taken)
+
+
+def _extreme(call: _Call) -> Value | None:
+    item = call.values[0].element
+    return ranked(item) if item and item.members and not call.function else None
 
 
 def _transformed(call: _Call) -> Value | None:
@@ -111,12 +139,16 @@ def _transformed(call: _Call) -> Value | None:
 
 
 def _concatenated(call: _Call) -> Value:
-    return merge(call.values)
+    return merge(call.values).rearranged()
+
+
+def _maps_joined(call: _Call) -> Value | None:
+    return merge(call.values) if all(value.entry for value in call.values) else None
 
 
 def _flattened(call: _Call) -> Value | None:
     inner = call.values[0].element
-    return inner if inner and inner.element and len(call.values) == 1 else None
+    return inner.rearranged() if inner and inner.element and len(call.values) == 1 else None
 
 
 def _appended(call: _Call) -> Value | None:
@@ -132,7 +164,14 @@ def _item(call: _Call) -> Value | None:
     container = call.values[0]
     if container.members and call.arguments[-1].is_string:
         return member_of(container, call.arguments[-1].name, call.rules)
-    return container.element and container.element.through(Role.IDENTITY, call.others())
+    if not (container.element or container.entry):
+        return None
+    name = function_name(call.node)
+    key = {"array_first": 1, "array_last": -1}.get(name) if len(call.values) == 1 else literal_key(call.arguments[1])
+    item = item_at(container, key, 0 if name in ("get", "get_extract") else 1, call.rules)
+    # DuckDB gives a map's value in a list.
+    is_listed = call.rules.name == "duckdb" and name in ("element_at", "map_extract")
+    return (array_of(item) if is_listed else item).through(Role.IDENTITY, call.others())
 
 
 def _path(call: _Call) -> Value | None:
@@ -141,10 +180,10 @@ def _path(call: _Call) -> Value | None:
     if not isinstance(path, exp.JSONPath) or len(call.values) > 2:
         return None
     for step in path.expressions[1:]:
-        if isinstance(step, exp.JSONPathKey) and isinstance(step.this, str) and value.members:
+        if isinstance(step, exp.JSONPathKey) and isinstance(step.this, str) and (value.members or value.entry):
             value = member_of(value, step.this, call.rules)
         elif isinstance(step, exp.JSONPathSubscript) and isinstance(step.this, int) and value.element:
-            value = value.element
+            value = item_at(value, step.this, 0, call.rules)
         else:
             return value.derived()
     return value
@@ -163,13 +202,58 @@ def _object(call: _Call) -> Value | None:
     return value
 
 
+def _object_edited(call: _Call) -> Value | None:
+    """Snowflake's ways to add a member to an object built in the query, to drop some, or to keep only some."""
+    members, name = call.values[0].members, function_name(call.node)
+    keys = call.arguments[1:2] if name == "object_insert" else call.arguments[1:]
+    keys = keys[0].expressions if keys and isinstance(keys[0], exp.Array) else keys
+    if not members or not all(key.is_string for key in keys):
+        return None
+    named = {key.name for key in keys}
+    kept = ByKey((key, member) for key, member in members.items() if (key in named) == (name == "object_pick"))
+    if name == "object_insert":
+        kept.update(dict.fromkeys(named, call.values[2]))
+    value = merge([CONSTANT, *kept.values()]).derived()
+    value.members = kept
+    return value
+
+
 def _map_of(key: Value, value: Value) -> Value:
     entry = as_struct([Field("key", key), Field("value", value)])
     return Value(entry.edges, entry.gap, entry=entry)
 
 
+def _with_keys(built: Value, keys: Sequence[exp.Expr], value_at: Callable[[int], Value]) -> Value:
+    """Let a map's values be found by its keys, if those are all literals."""
+    places = {literal_key(key): place for place, key in enumerate(keys)}
+
+    def at(key: Key) -> Value:
+        # A warehouse may turn a string into a number to compare them.
+        place = next((place for own, place in places.items() if str(own) == str(key)), None)
+        return Value(typed=NULL_TYPE) if place is None else value_at(places.get(key, place))
+
+    built.at = None if None in places else at
+    return built
+
+
+def braced_map(node: exp.Expr, scope: Scope, evaluate: Evaluate) -> Value:
+    """Trace `map {'x': a}`."""
+    pairs = node.this.expressions
+    if not pairs or not all(isinstance(pair, exp.PropertyEQ) for pair in pairs):
+        return evaluate(node.this, scope).derived()
+    keys = [pair.this.unnest() for pair in pairs]
+    values = listed_array([evaluate(pair.expression, scope) for pair in pairs])
+    built = _map_of(merge([evaluate(key, scope) for key in keys]).derived(), element_of(values, scope.rules))
+    return _with_keys(built, keys, lambda place: item_at(values, place, 0, scope.rules))
+
+
 def _map_of_arrays(call: _Call) -> Value | None:
-    return _map_of(*(element_of(array, call.rules) for array in call.values)) if len(call.values) == 2 else None
+    if len(call.values) != 2:
+        return None
+    built, keys = _map_of(*(element_of(array, call.rules) for array in call.values)), call.arguments[0]
+    if not isinstance(keys, exp.Array):
+        return built
+    return _with_keys(built, keys.expressions, lambda place: item_at(call.values[1], place, 0, call.rules))
 
 
 def _map_of_rows(call: _Call) -> Value | None:
@@ -178,7 +262,16 @@ def _map_of_rows(call: _Call) -> Value | None:
 
 def _map_of_entries(call: _Call) -> Value | None:
     members = element_of(call.values[0], call.rules).members
-    return _map_of(*members.values()) if members and len(members) == 2 else None
+    if not members or len(members) != 2:
+        return None
+    built, entries = _map_of(*members.values()), call.arguments[0]
+    if not isinstance(entries, exp.Array) or not all(len(entry.expressions) == 2 for entry in entries.expressions):
+        return built
+    firsts = (entry.expressions[0] for entry in entries.expressions)
+    keys = [first.expression if isinstance(first, exp.PropertyEQ) else first.unalias() for first in firsts]
+    return _with_keys(
+        built, keys, lambda place: member_of(item_at(call.values[0], place, 0, call.rules), "2", call.rules)
+    )
 
 
 def _entries(call: _Call) -> Value | None:
@@ -190,17 +283,23 @@ def _entries(call: _Call) -> Value | None:
 
 _NAMES: dict[Callable[[_Call], Value | None], str] = {
     _zip: "zip arrays_zip array_zip list_zip arrayzip",
-    _same_items: "array_distinct array_compact array_reverse list_reverse array_slice array_concat_agg to_variant",
+    _same_items: "array_distinct array_compact array_reverse list_reverse array_slice array_concat_agg",
+    _same: "to_variant to_object as_object as_array",
     _sorted: "array_sort sort_array",
     _filtered: "filter array_filter arrayfilter",
+    _less_items: "array_except array_remove",
+    _extreme: "array_max array_min",
     _transformed: "transform zip_with array_transform list_apply array_map arraymap",
     _concatenated: "array_concat array_union",
     _flattened: "flatten",
     _appended: "array_append array_prepend",
     _collected: "array_unique_agg array_construct_compact grouparray",
-    _item: "get get_extract list_extract array_extract list_element array_first array_last",
+    _item: "get get_extract list_extract array_extract list_element array_first array_last element_at arrayelement"
+    " get_ignore_case map_extract map_extract_value",
+    _maps_joined: "map_concat map_cat",
     _path: "json_extract json_extract_scalar",
     _object: "json_object json_build_object jsonb_build_object object",
+    _object_edited: "object_insert object_delete object_pick",
     _map_of_arrays: "map var_map",
     _map_of_rows: "map_agg object_agg",
     _map_of_entries: "map_from_entries",

@@ -11,7 +11,7 @@ from sqlglot.errors import SqlglotError
 from sqlglot.optimizer.annotate_types import annotate_types
 
 from airflow_dql_lineage.sql.dialects import Rules, rules_for
-from airflow_dql_lineage.sql.values import NULL_TYPE, ByKey, Field, Guess, Role, Value, wildcard
+from airflow_dql_lineage.sql.values import CONSTANT, NULL_TYPE, ByKey, Field, Guess, Key, Role, Value, wildcard
 
 _MAX_TYPE_NESTING = 1_000
 _NESTED = re.compile(r"(?i)[<\[]|\b(?:struct|array|map|row|object)\(")
@@ -56,6 +56,11 @@ def element_of(value: Value, rules: Rules) -> Value:
     return value.derived(inner[0].sql(rules.grammar) if inner else None)
 
 
+def place_in(array: Value) -> Value:
+    """Give the position of an item. Among items that the query lists, it comes from no column."""
+    return CONSTANT if array.at else array.derived()
+
+
 def members_of(value: Value, rules: Rules) -> dict[str, Value] | None:
     """Give the fields of a struct; None for anything not known to be one."""
     if value.members:
@@ -69,6 +74,8 @@ def members_of(value: Value, rules: Rules) -> dict[str, Value] | None:
 
 def member_of(value: Value, name: str, rules: Rules) -> Value:
     """Give one field of a struct, or of a document such as JSON."""
+    if value.entry:
+        return under_key(value, name, rules)
     members = members_of(value, rules) or {}
     if found := members.get(name) or next((v for key, v in members.items() if key.lower() == name.lower()), None):
         return found
@@ -80,6 +87,14 @@ def member_of(value: Value, name: str, rules: Rules) -> Value:
         return Value(gap="it reads a field that its struct does not have")
     # Spark reads a field of every item at once.
     return member_of(value.element, name, rules).derived() if value.element else value.derived()
+
+
+def under_key(built: Value, key: Key | None, rules: Rules) -> Value:
+    """Give what a map built in the query holds under a key; None for a key that is computed. Its keys only choose."""
+    if built.at and key is not None:
+        return built.at(key)
+    keys, values = (field.value for field in entry_fields(built, rules))
+    return values.through(Role.TRANSFORMATION, keys.used_as(Role.CONDITIONAL))
 
 
 def spread(value: Value, rules: Rules) -> list[Field]:
@@ -97,6 +112,7 @@ def cast_to(value: Value, kind: exp.DataType, rules: Rules) -> Value:
     if not parts or value.entry:  # Snowflake's VARIANT, OBJECT and ARRAY have no parts.
         kept = value.through(Role.TRANSFORMATION)
         result.members, result.element, result.entry = kept.members, kept.element, kept.entry
+        result.at = kept.at
     elif value.element and value.element.members and isinstance(parts[0], exp.DataType):
         result.element = cast_to(value.element, parts[0], rules)
     elif value.members and len(parts) == len(value.members) and kind.is_type(exp.DType.STRUCT):
@@ -104,6 +120,8 @@ def cast_to(value: Value, kind: exp.DataType, rules: Rules) -> Value:
         by_name = set(names) == set(value.members)
         members = value.members if by_name else dict(zip(names, value.members.values(), strict=True))
         result.members = {name: members[name].derived() for name in names}
+    if parts and value.element and (at := value.at) and isinstance(inner := parts[0], exp.DataType):
+        result.at = lambda place: cast_to(at(place), inner, rules)
     return result
 
 

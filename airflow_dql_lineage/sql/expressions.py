@@ -9,11 +9,12 @@ from typing import Any
 from sqlglot import exp
 
 from airflow_dql_lineage.sql import containers, stars
-from airflow_dql_lineage.sql.builtin_names import DATE_PART, is_keyword
+from airflow_dql_lineage.sql.builtin_names import DATE_PART, is_keyword, is_option
 from airflow_dql_lineage.sql.datatypes import cast_to, element_of, infer_type, is_array, member_of
 from airflow_dql_lineage.sql.files import class_name, function_name
 from airflow_dql_lineage.sql.operands import is_hash, operands, own_role, picks_by_key
 from airflow_dql_lineage.sql.scope import MISSING_COLUMN, NOT_IN_ITEM, Scope
+from airflow_dql_lineage.sql.subscripts import item_at, written_index
 from airflow_dql_lineage.sql.values import (
     CONSTANT,
     NULL_TYPE,
@@ -26,6 +27,7 @@ from airflow_dql_lineage.sql.values import (
     as_struct,
     combine,
     known_prefix,
+    listed_array,
     merge,
     used_as,
 )
@@ -61,14 +63,16 @@ def _computed(root: exp.Expr, scope: Scope, skip: exp.Expr | None = None) -> Val
             if child is not skip and not isinstance(child, _LEAVES):
                 pending.append((child, combine(role, part), masked))
     value = Value(frozenset(edges), gap, lambda: infer_type(root, found, scope.rules))
-    if type(root) in _CHOICES and any(map(_has_fields, found.values())):
+    if type(root) in _CHOICES and any(map(_has_parts, found.values())):
         chosen = _chosen(root, scope)
         value.members, value.element = chosen.members, chosen.element
+        if isinstance(root, exp.Case | exp.If | exp.Coalesce):
+            value.entry, value.at = chosen.entry, chosen.at
     return value
 
 
-def _has_fields(value: Value) -> bool:
-    return bool(value.members or (value.element and value.element.members))
+def _has_parts(value: Value) -> bool:
+    return bool(value.members or value.at or value.entry or (value.element and value.element.members))
 
 
 def _chosen(choice: exp.Expr, scope: Scope) -> Value:
@@ -124,6 +128,8 @@ def _column(node: exp.Column, scope: Scope) -> Value:
     this = node.this
     if isinstance(this, exp.Star):
         return _star(node, scope)
+    if is_option(node, scope.rules.name):
+        return CONSTANT
     keys = [scope.rules.key_of(node.args[part]) for part in ("catalog", "db", "table") if node.args.get(part)]
     if isinstance(this, exp.Parameter) and (source := scope.source(keys)):
         return _nth(source.fields, this.name)
@@ -205,9 +211,14 @@ def _subscript(node: exp.Expr, scope: Scope) -> Value:
     if index.is_string or isinstance(index, exp.Identifier):
         return member_of(base, index.name, scope.rules)
     if base.members and index.is_int:
-        shift = scope.rules.grammar.INDEX_OFFSET if isinstance(node, exp.Bracket) else 0  # sqlglot counts these from 0.
-        return member_of(base, str(int(index.name) + shift), scope.rules)
-    part = base if isinstance(index, exp.Slice) else element_of(base, scope.rules)
+        key, first = written_index(node, index, scope.rules)
+        is_from_zero = first == 0 and isinstance(node, exp.Bracket) and not isinstance(base.members, ByKey)
+        return member_of(base, str(int(key or 0) + is_from_zero), scope.rules)
+    part = (
+        base.rearranged()
+        if isinstance(index, exp.Slice)
+        else item_at(base, *written_index(node, index, scope.rules), scope.rules)
+    )
     return part.through(Role.TRANSFORMATION, _computed(node, scope, skip=node.this))
 
 
@@ -235,7 +246,14 @@ def _tuple(node: exp.Expr, scope: Scope) -> Value:
 def _array(node: exp.Array, scope: Scope) -> Value:
     if not node.expressions:
         return Value(typed=_computed(node, scope).typed, element=Value(typed=NULL_TYPE))
-    return array_of(merge([evaluate(child, scope) for child in node.expressions]))
+    items = [evaluate(child, scope) for child in node.expressions]
+    return array_of(merge(items)) if any(map(_is_several, node.expressions)) else listed_array(items)
+
+
+def _is_several(item: exp.Expr) -> bool:
+    """Tell whether an item of an array stands for any number of them, as a star or `array(select ...)` does."""
+    is_all_rows = isinstance(item, exp.Query) and len(item.parent.expressions if item.parent else ()) == 1
+    return is_all_rows or stars.is_star(item) or isinstance(item, exp.Columns)
 
 
 def _distinct(node: exp.Distinct, scope: Scope) -> Value:
@@ -340,10 +358,11 @@ _HANDLERS: dict[type[exp.Expr], Callable[[Any, Scope], Value]] = {
     exp.DynamicIdentifier: _dynamic_name,
     exp.Struct: _struct,
     exp.Array: _array,
+    exp.ToMap: lambda node, scope: containers.braced_map(node, scope, evaluate),
     exp.Lambda: _lambda,
     exp.Comprehension: _comprehension,
     exp.Exists: _exists,
-    exp.Cast: _cast,
+    **dict.fromkeys((exp.Cast, exp.TryCast), _cast),
     **dict.fromkeys((exp.Explode, exp.ExplodeOuter), _unnested),
     exp.Tuple: _tuple,
     **dict.fromkeys((exp.Alias, exp.Paren, exp.StarMap), lambda node, scope: evaluate(node.this, scope)),

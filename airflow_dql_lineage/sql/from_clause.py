@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from sqlglot import exp
 
-from airflow_dql_lineage.sql.datatypes import element_of
+from airflow_dql_lineage.sql.datatypes import element_of, place_in
 from airflow_dql_lineage.sql.expressions import evaluate
 from airflow_dql_lineage.sql.guard import describe
 from airflow_dql_lineage.sql.pivots import pivoted
@@ -109,7 +109,7 @@ class FromClause:
         if not offset:
             return []
         name = self._rules.stored(offset) if isinstance(offset, exp.Expr) else "ordinality"
-        return [Field(name, merge([evaluate(array, self.scope) for array in item.expressions]).derived())]
+        return [Field(name, merge([place_in(evaluate(array, self.scope)) for array in item.expressions]))]
 
     def _path(self, item: exp.Expr) -> tuple[str, ...]:
         alias = item.args.get("alias")

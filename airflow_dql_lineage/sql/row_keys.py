@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from sqlglot import exp
 
@@ -26,6 +27,8 @@ def row_keys(query: exp.Expr, fields: Sequence[Field], scope: Scope) -> Edges:
         if node := query.args.get(clause):
             keys |= key_edges(node, role, scope)
     scope.aliases = results
+    if rules.name == "bigquery":  # From here on, an alias hides a column of its name.
+        scope.overrides = {key: partial(results.get, key) for key in results}
     for clause in ("having", "qualify"):
         if node := query.args.get(clause):
             keys |= key_edges(node, Role.FILTER, scope)

@@ -11,7 +11,7 @@ from sqlglot import exp
 
 from airflow_dql_lineage.sql.datatypes import spread
 from airflow_dql_lineage.sql.scope import MISSING_COLUMN, Scope, Source
-from airflow_dql_lineage.sql.values import Field, Value, unknown_columns, wildcard
+from airflow_dql_lineage.sql.values import Field, Value, as_struct, unknown_columns, wildcard
 
 Evaluate = Callable[[exp.Expr, Scope], Value]
 Columns = list[tuple[Source | None, Field]]
@@ -74,7 +74,8 @@ def _modified(columns: Columns, star: exp.Expr, scope: Scope, evaluate: Evaluate
             return "", rules.key_of(name)
         return rules.key_of(name.args["table"]) if name.table else "", rules.key_of(name.this)
 
-    excluded = {target(name) for name in star.args.get("except_") or ()}
+    columns, excepted = _less_members(columns, star.args.get("except_") or [], scope)
+    excluded = {target(name) for name in excepted}
     renamed = {target(item.this): rules.stored(item.args["alias"]) for item in star.args.get("rename") or ()}
     replaced = {rules.key_of(item.args["alias"]): item for item in star.args.get("replace") or ()}
     if not any(field.wildcard for _, field in columns):
@@ -96,6 +97,27 @@ def _modified(columns: Columns, star: exp.Expr, scope: Scope, evaluate: Evaluate
     if pattern := star.args.get("ilike"):
         return _select(fields, exp.ILike(this=exp.Star(), expression=pattern.copy()))
     return fields
+
+
+def _less_members(columns: Columns, names: list[exp.Expr], scope: Scope) -> tuple[Columns, list[exp.Expr]]:
+    """Apply Spark's `except (column.field)`, and give the names of whole columns that are left to exclude."""
+    rules, whole = scope.rules, []
+    for name in names:
+        keys = [rules.key_of(part) for part in name.parts] if isinstance(name, exp.Column) else []
+        if len(keys) > 1 and not scope.source(keys[:1]) and rules.name in ("databricks", "spark"):
+            columns = [(source, _less_member(field, keys, scope)) for source, field in columns]
+        else:
+            whole.append(name)
+    return columns, whole
+
+
+def _less_member(field: Field, path: list[str], scope: Scope) -> Field:
+    """Take a field out of a struct built in the query. A stored struct keeps its one origin."""
+    if scope.rules.key(field.name) != path[0] or not field.value.members:
+        return field
+    members = (Field(name, value) for name, value in field.value.members.items())
+    kept = [_less_member(member, path[1:], scope) for member in members if [scope.rules.key(member.name)] != path[1:]]
+    return replace(field, value=as_struct(kept))
 
 
 def _select(fields: list[Field], test: exp.Expr) -> list[Field]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from sqlglot import exp
 
-from airflow_dql_lineage.sql.datatypes import element_of, entry_fields, is_map, members_of, spread
+from airflow_dql_lineage.sql.datatypes import element_of, entry_fields, is_map, member_of, members_of, place_in, spread
 from airflow_dql_lineage.sql.expressions import evaluate
 from airflow_dql_lineage.sql.files import function_name
 from airflow_dql_lineage.sql.scope import Scope
@@ -163,17 +163,27 @@ def _trino_columns(array: Value, most: int, scope: Scope) -> list[Field]:
 
 def _flatten(node: exp.Expr, scope: Scope) -> list[Field]:
     """Snowflake's FLATTEN. The parts of an input built in the query stay apart, unless it goes several levels deep."""
-    arguments = list(node.iter_expressions())
-    values = [evaluate(one.expression if isinstance(one, exp.Kwarg) else one, scope) for one in arguments]
-    key = item = whole = merge(values).derived()
-    options = [one.this.name.lower() if isinstance(one, exp.Kwarg) else "" for one in arguments]
-    if set(options[1:]) <= {"outer", "mode"}:
-        if values[0].entry:
-            key, item = (field.value for field in entry_fields(values[0], scope.rules))
-        elif values[0].members:  # The keys are written in the query.
-            key, item = CONSTANT, merge(list(values[0].members.values())).through(Role.TRANSFORMATION)
-        item = values[0].element or item
-    columns = {"SEQ": CONSTANT, "KEY": key, "PATH": key, "INDEX": whole, "VALUE": item, "THIS": whole}
+    arguments = {}
+    for usual, one in zip(("input", "path", "outer", "recursive", "mode"), node.iter_expressions(), strict=False):
+        arguments[one.this.name.lower() if isinstance(one, exp.Kwarg) else usual] = (
+            one.expression if isinstance(one, exp.Kwarg) else one
+        )
+    opened = evaluate(arguments.pop("input"), scope)
+    path = arguments.get("path")
+    if path and path.is_string and re.fullmatch(r"\w+(\.\w+)*", path.name):
+        for step in arguments.pop("path").name.split("."):
+            opened = member_of(opened, step, scope.rules)
+    key = item = index = whole = merge([opened, *(evaluate(one, scope) for one in arguments.values())]).derived()
+    if arguments.keys() <= {"outer", "mode"}:
+        if opened.entry:
+            index, key, item = CONSTANT, *(field.value for field in entry_fields(opened, scope.rules))
+        elif opened.members:  # The keys are written in the query.
+            key = index = CONSTANT
+            item = merge(list(opened.members.values())).through(Role.TRANSFORMATION)
+        elif opened.at:
+            key = index = CONSTANT
+        item = opened.element or item
+    columns = {"SEQ": CONSTANT, "KEY": key, "PATH": key, "INDEX": index, "VALUE": item, "THIS": whole}
     return [Field(name, value) for name, value in columns.items()]
 
 
@@ -183,7 +193,7 @@ def _explode(node: exp.Expr, scope: Scope) -> list[Field]:
     item = element_of(array, rules)
     if isinstance(node, exp.Inline):
         return spread(item, rules)
-    position = [Field("pos", array.derived())] if isinstance(node, exp.Posexplode) else []
+    position = [Field("pos", place_in(array))] if isinstance(node, exp.Posexplode) else []
     if is_map(array, rules):
         return [*position, *entry_fields(array, rules)]
     return [*position, Field("col", item) if array.element or array.type else wildcard(item)]

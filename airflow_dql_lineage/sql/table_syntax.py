@@ -35,6 +35,10 @@ class _Tokens(list[Token]):
         token = self[index]
         self[index] = Token(TokenType.VAR, token.text, token.line, token.col, token.start, token.end)
 
+    def make_string(self, start: int, end: int) -> None:
+        """Have some tokens read as text, in which a change still shows."""
+        self[start:end] = _made((TokenType.STRING, " ".join(token.text for token in self[start:end])))
+
     @cached_property
     def has_cte_called_stream(self) -> bool:
         places = (index for index in range(len(self)) if self.word(index) == "STREAM")
@@ -47,6 +51,12 @@ class _Tokens(list[Token]):
             if not depth:
                 return index
         return len(self)
+
+    def argument_end(self, index: int) -> int:
+        """Find the comma or bracket that ends the argument which starts here."""
+        while self.kind(index) not in (TokenType.COMMA, TokenType.R_PAREN, None):
+            index = (self.closer(index) if self.kind(index) is TokenType.L_PAREN else index) + 1
+        return index
 
     def after_name(self, start: int) -> int:
         while self.kind(start + 1) is TokenType.DOT:
@@ -188,9 +198,19 @@ def _redshift_with(tokens: _Tokens, index: int) -> None:
 
 def _file_format(tokens: _Tokens, index: int) -> None:
     """Make a string of the name in `@stage (file_format => csv)`, which sqlglot takes for a table's."""
-    end = tokens.after_name(index + 2)
-    if tokens.kind(index + 1) is TokenType.FARROW and tokens.kind(end) in (TokenType.COMMA, TokenType.R_PAREN):
-        tokens[index + 2 : end] = _made((TokenType.STRING, ""))
+    if tokens.kind(index + 1) is TokenType.FARROW:
+        tokens.make_string(index + 2, tokens.argument_end(index + 2))
+
+
+def _model_argument(tokens: _Tokens, index: int) -> None:
+    """Make a string of the model in `ml.predict(model m, ...)`, and have the call read like any unknown function's.
+
+    sqlglot takes the model for a table in the few functions that it knows, and refuses the others.
+    """
+    is_call = tokens.kind(index - 1) is TokenType.L_PAREN and tokens.kind(index - 3) is TokenType.DOT
+    if is_call and tokens.word(index - 4) in ("ML", "AI") and tokens.argument_end(index) > index + 1:
+        tokens.make_string(index, tokens.argument_end(index))
+        tokens[index - 2 : index - 1] = _made((TokenType.VAR, f"model_{tokens[index - 2].text}"))
 
 
 def _spread(tokens: _Tokens, index: int) -> None:
@@ -207,6 +227,27 @@ def _path_with_offset(tokens: _Tokens, index: int) -> None:
         tokens[start:end] = [*_made((TokenType.UNNEST, "unnest"), _OPEN), *tokens[start:end], *_made(_CLOSE)]
 
 
+def _safe_prefix(tokens: _Tokens, index: int) -> None:
+    """Drop the prefix in `safe.net.host(url)`."""
+    if [tokens.word(place) for place in (index + 1, index + 2, index + 3, index + 5)] == [".", "NET", ".", "("]:
+        del tokens[index : index + 2]
+
+
+def _index_in_path(tokens: _Tokens, index: int) -> None:
+    """Drop the index in `from docs d, d.orders[0].lines line`. All parts of a stored column have one origin."""
+    if tokens.kind(index + 1) is not TokenType.NUMBER or tokens.kind(index + 2) is not TokenType.R_BRACKET:
+        return
+    start = index - 1
+    while tokens.kind(start - 1) is TokenType.DOT:
+        start -= 2
+    if (
+        start < index - 1
+        and tokens.kind(start - 1) in (TokenType.COMMA, TokenType.JOIN)
+        and tokens.item_start(start) == start
+    ):
+        del tokens[index : index + 3]
+
+
 _SPARK: dict[str, Callable[[_Tokens, int], None]] = {
     "STREAM": _stream,
     "DELAY": _watermark,
@@ -217,10 +258,10 @@ _SPARK: dict[str, Callable[[_Tokens, int], None]] = {
 }
 STEPS: dict[str, dict[str, Callable[[_Tokens, int], None]]] = {
     "athena": {"TABLE": _table_argument},
-    "bigquery": {"OFFSET": _path_with_offset},
+    "bigquery": {"OFFSET": _path_with_offset, "MODEL": _model_argument, "SAFE": _safe_prefix},
     "databricks": _SPARK,
     "doris": {"JOIN": _join_hint},
-    "redshift": {"WITH": _redshift_with},
+    "redshift": {"WITH": _redshift_with, "[": _index_in_path},
     "snowflake": {"TABLE": _table_argument, "FILE_FORMAT": _file_format, "*": _spread},
     "spark": _SPARK,
     "starrocks": {"JOIN": _join_hint},

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from math import inf
 
 from sqlglot import exp
@@ -130,6 +131,9 @@ class References:
                 self._note_targets(node)
             elif isinstance(node, _TABLES):
                 self._note_table(node, ctes)
+            elif isinstance(node, exp.Unnest) and (table := _mistaken_for_path(node, self._rules)):
+                node.replace(table)
+                self._note_table(table, ctes)
             for child in node.iter_expressions(reverse=True):
                 if child is not clause and not isinstance(child, _HOLD_NO_READS):
                     pending.append((child, ctes))
@@ -180,7 +184,7 @@ class References:
         parts = name_parts(table, rules)
         if len(parts) == 1 and (cte := ctes.get(rules.key_of(parts[0]))):
             self.ctes[id(table)] = cte
-        elif len(parts) > 1 and rules.name in _PATHS_IN_FROM and _is_path(table, parts[0].name.lower()):
+        elif len(parts) > 1 and rules.name in _PATHS_IN_FROM and _is_path(table, parts, rules):
             self.paths.add(id(table))
         elif (name := table_name(table, rules)) is None:
             self._note_files(table)
@@ -207,9 +211,38 @@ def _is_array_join(table: exp.Expr) -> bool:
     return isinstance(table.parent, exp.Join) and table.parent.kind == "ARRAY"
 
 
-def _is_path(table: exp.Expr, head: str) -> bool:
+def _is_surely_table(item: exp.Expr, parts: Sequence[exp.Expr], rules: Rules) -> bool:
+    """Tell whether a dotted name is a table's, even if an earlier FROM item is called like its first part.
+
+    That holds for dbt's three quoted parts, and for BigQuery's parts in one pair of quotes. On Redshift a path needs an
+    alias, and does not start with what the same FROM clause shows to be a schema.
+    """
+    is_quoted = all(part.args.get("quoted") for part in parts)
+    if is_quoted and (len(parts) == 3 or len({part.meta.get("start") for part in parts}) == 1):
+        return True
+    select = item.parent_select
+    if rules.name != "redshift" or not select or not isinstance(item.parent, exp.Join):
+        return False
+    earlier = takewhile(lambda other: other is not item, from_items(select))
+    is_named = bool(item.args.get("alias"))
+    return not is_named or any(other.text("db").lower() == parts[0].name.lower() for other in earlier)
+
+
+def _mistaken_for_path(unnest: exp.Unnest, rules: Rules) -> exp.Table | None:
+    """Give the table that sqlglot has turned into an UNNEST, as it does any name that starts like an earlier item."""
+    is_written = "offset" in unnest.args or len(unnest.expressions) != 1
+    if is_written or rules.name not in _PATHS_IN_FROM or not isinstance(path := unnest.expressions[0], exp.Column):
+        return None
+    if not 1 < len(path.parts) < 4 or not _is_surely_table(unnest, path.parts, rules):
+        return None
+    # It has made a column's name of the alias.
+    alias = exp.TableAlias(this=unnest.args["alias"].columns[0]) if unnest.alias_column_names else None
+    return exp.Table(this=path.this, db=path.args["table"], catalog=path.args.get("db"), alias=alias)
+
+
+def _is_path(table: exp.Expr, parts: Sequence[exp.Expr], rules: Rules) -> bool:
     """Tell whether a dotted name starts with an earlier FROM item, of its own query or an enclosing one."""
-    inside = set()
+    head, inside = parts[0].name.lower(), set()
     node: exp.Expr | None = table
     while node is not None and not isinstance(node, exp.CTE):
         inside.add(id(node))
@@ -217,6 +250,6 @@ def _is_path(table: exp.Expr, head: str) -> bool:
             if id(item) in inside:
                 break
             if head in (item.alias_or_name.lower(), *(name.lower() for name in item.alias_column_names)):
-                return True
+                return not _is_surely_table(table, parts, rules)
         node = node.parent
     return False

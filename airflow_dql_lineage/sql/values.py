@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
+from functools import cache
 
 
 class Role(IntEnum):
@@ -29,6 +30,7 @@ Edge = tuple[int, Role, bool]
 """An input column's number, its role, and whether it was hashed on the way."""
 Edges = frozenset[Edge]
 NO_EDGES: Edges = frozenset()
+Key = int | str
 NULL_TYPE = "NULL"
 AMBIGUOUS = "it reads a name that more than one input may hold"
 WIDTH_MISMATCH = "the known columns of an input do not line up with the query"
@@ -71,6 +73,8 @@ class Value:
     """Likewise, the items of an array built in the query."""
     entry: Value | None = None
     """Likewise, the entries of a map built in the query, as a struct of `key` and `value`."""
+    at: Callable[[Key], Value] | None = None
+    """Finds one item, if the query lists the items of an array or the keys of a map. An array's count from 0."""
 
     @property
     def type(self) -> str | None:
@@ -80,7 +84,7 @@ class Value:
 
     def through(self, role: Role, others: Value | None = None) -> Value:
         """Pass through a step that keeps the value's shape, and that may also read `others`."""
-        others = others or CONSTANT
+        others, at = others or CONSTANT, self.at
         return Value(
             used_as(self.edges, role) | others.edges,
             self.gap or others.gap,
@@ -88,7 +92,12 @@ class Value:
             self.members and type(self.members)((key, one.through(role, others)) for key, one in self.members.items()),
             self.element and self.element.through(role, others),
             self.entry and self.entry.through(role, others),
+            (lambda key: at(key).through(role, others)) if at else None,
         )
+
+    def rearranged(self) -> Value:
+        """Give an array of these items, in places that are not known."""
+        return replace(self, at=None) if self.at else self
 
     def used_as(self, role: Role) -> Value:
         """Give what this value adds to another by being, say, its condition."""
@@ -120,6 +129,8 @@ def merge(values: Sequence[Value]) -> Value:
         merged.element = merge(elements)
     if present and present[0].entry and all(value.entry for value in present):
         merged.entry = merge([value.entry for value in present if value.entry])
+    if present and present[0].at and all(value.at for value in present):
+        merged.at = cache(lambda key: merge([value.at(key) for value in present if value.at]))
     return merged
 
 
@@ -139,6 +150,21 @@ def array_of(item: Value) -> Value:
     """Give an array built in the query, whose items may each be this value."""
     item = item.through(Role.TRANSFORMATION)
     return Value(item.edges, item.gap, element=item)
+
+
+def listed_array(items: Sequence[Value]) -> Value:
+    """Give an array of just these items. A negative place counts from its end."""
+    array = array_of(merge(items))
+
+    def at(place: Key) -> Value:
+        if isinstance(place, str):
+            return merge(items).derived()
+        return (
+            items[place].through(Role.TRANSFORMATION) if -len(items) <= place < len(items) else Value(typed=NULL_TYPE)
+        )
+
+    array.at = at
+    return array
 
 
 def _common_type(values: Iterable[Value]) -> str | None:

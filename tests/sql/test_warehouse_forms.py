@@ -123,6 +123,78 @@ starrocks,doris: select `b`, date_format(d, '%Y') y, array_map(x -> x + e, c) z 
     b=t.b; y=u.d; z=t.c u.e
 doris: select id, x from docs lateral view explode_split(doc, ',') e as x
     id=docs.id; x=docs.doc
+databricks,spark,hive,redshift: select array(a, b)[0] x, array(a, b)[1] y, array(a, b)[2] z, array(a, b)[c] w from t
+    x=t.a; y=t.b; z=; w=t.a t.b t.c
+trino,athena,postgres,duckdb: select l[1] x, (array[l, array[c, c]])[1][2] y from (select c, array[a, b] l from t) s
+    x=t.a; y=t.b
+duckdb,clickhouse,starrocks,doris: select [a, b][1] x, l[2] y, l[-2] z, l[0] w from (select *, [a, b] l from t) s
+    x=t.a; y=t.b; z=t.a; w=
+bigquery: select [a, b][0] x, [a, b][offset(1)] y, [a, b][safe_ordinal(1)] z, array_last([a, b]) w from t
+    x=t.a; y=t.b; z=t.a; w=t.b
+bigquery: select array(select d from u)[1] x
+    x=u.d
+snowflake: select array_construct(a, b)[0] x, get([a, b], 1) y, o:l[1] z from (select *, {'l': [a, b]} o from t)
+    x=t.a; y=t.b; z=t.b
+databricks,spark: select element_at(array(a, b), 1) x, try_element_at(array(a, b), -1) y, get(array(a, b), 1) z from t
+    x=t.a; y=t.b; z=t.b
+trino,starrocks,doris: select element_at(array[a, b], 2) x from t
+    x=t.b
+databricks,hive,clickhouse,starrocks: select map('x', a, 'y', b)['x'] x, map(1, a, 2, b)[1] y, map(1, a)[2] z from t
+    x=t.a; y=t.a; z=
+clickhouse,starrocks,spark: select m[2] x from (select map(1, a, 2, b) m from t) s
+    x=t.b
+trino: select map(array['x', 'y'], array[a, b])['y'] x, map_from_entries(array[(1, a), (2, b)])[1] y from t
+    x=t.b; y=t.a
+databricks: select map_concat(map('x', a), map('y', b)).y x, if(c, map(1, a, 2, b), null)[1] y from t
+    x=t.b; y=t.a t.c:conditional
+trino: select element_at(m, 'x') x from (select map_agg(a, b) m from t)
+    x=t.a:conditional t.b
+duckdb: select map {'x': a, 'y': b}['x'] x, map {1: a, 2: b}[1] y, list_extract([a, b], 2) z from t
+    x=t.a; y=t.a; z=t.b
+duckdb: select [a, b][2:][1] x, list_reverse([a, b])[1] y, list_concat([a], [b])[2] z, list_sort([a, b])[1] w from t
+    x=t.a t.b; y=t.a t.b; z=t.a t.b; w=t.a t.b
+duckdb: select l[1] x, l[-1] y from (select [a, b] l from t union all select [d, e, a]::int[] from u)
+    x=t.a u.d; y=t.b u.a
+bigquery: select struct(a, b)[offset(1)] x, struct(a, b)[ordinal(1)] y, struct(a, b)[0] z from t
+    x=t.b; y=t.a; z=t.a
+duckdb,trino: select row(a, b)[1] x, s[2] y from (select *, row(a, b) s from t) z
+    x=t.a; y=t.b
+bigquery: select d.e, t.b, f from `d.u` d join `d.t` t on d.a = t.a, `d.v`
+    e=u.e; b=t.b; f=v.f
+bigquery: with p as (select * from u) select e, x.b, f from p join `p`.`d`.`t` x using (a) join `p`.`d`.`v` on true
+    e=u.e; b=t.b; f=v.f
+redshift: with p as (select * from u) select e, x.b, f from p join "p"."d"."t" x using (a) join "p"."d"."v" on true
+    e=u.e; b=t.b; f=v.f
+redshift: select e, x.b, v.f from u.u join u.t x on u.a = x.a, u.v
+    e=u.e; b=t.b; f=v.f
+bigquery,redshift: select l.sku, m.sku x from docs d, d.lines l left join d.lines m on true
+    sku=docs.lines; x=docs.lines
+redshift: select x, d.tags[0] y from docs d, d.doc.orders[0].lines x
+    x=docs.doc; y=docs.tags
+snowflake: select trunc(a, month) x, trunc(a, b) y from (select a, b, c as month from t)
+    x=t.a; y=t.a t.b
+databricks: select timediff(month, a, b) x from (select a, b, c as month from t)
+    x=t.a t.b
+bigquery: select normalize_and_casefold(a, nfkc) x, safe.net.host(b) y from (select a, b, c as nfkc from t)
+    x=t.a; y=t.b
+databricks: select * except (s.b, s.n.c) from (select struct(a, b, struct(c, 1 as one) as n) s, b from t)
+    s=t.a; b=t.b
+snowflake: select object_delete(object_construct(*), 'A') x, object_pick({'k': a, 'l': b}, ['k']) y from t
+    x=t.b t.c; y=t.a
+snowflake: select object_insert({'k': a}, 'l', b):l x, object_insert({'k': a}, 'k', b, true) y from t
+    x=t.b; y=t.b
+snowflake: select f.index, f.value[0] x, f.value[1] y from t, lateral flatten([['a', a], ['b', b]]) f
+    index=; x=; y=t.a t.b
+snowflake: select f.value x from t, lateral flatten(outer => true, path => 'k', input => {'k': [a], 'l': [b]}) f
+    x=t.a
+bigquery: select x, n from t, unnest([a, b]) x with offset n
+    x=t.a t.b; n=
+databricks: select posexplode(array(a, b)) from t
+    pos=; col=t.a t.b
+databricks: select array_max(collect_list(struct(c, a))).a x, array_except(a, b) y from t
+    x=t.a t.c:sort; y=t.a t.b:conditional
+databricks: select try_cast(struct(a, b) as struct<p int, q int>).p x from t
+    x=t.a
 """
 
 
@@ -149,15 +221,32 @@ def test_a_stream_of_files_reads_no_table(item):
     assert (query.tables, query.files) == ((), ("/in",))
 
 
-@pytest.mark.parametrize("name", ["csv", "db.s.csv", '"My Format"', "'db.s.csv'"])
+@pytest.mark.parametrize(
+    "name", ["csv", "db.s.csv", '"My Format"', "'db.s.csv'", "identifier('x')", "identifier($name)"]
+)
 def test_the_file_format_of_a_stage_is_no_table(name):
     query = parse_query(f"select $1 from @db.s.stage/in (file_format => {name}, pattern => '.*') s, t", "snowflake")
     assert query.tables == (TableName(None, None, "T"),)
 
 
+@pytest.mark.parametrize("clause", ["having b > 1", "qualify rank() over (order by b) = 1"])
+@pytest.mark.parametrize(("dialect", "key"), [("bigquery", "t.a:filter"), ("snowflake", "t.b:filter")])
+def test_only_on_bigquery_an_alias_hides_a_column_in_having_and_qualify(dialect, key, clause):
+    assert written(trace(f"select max(a) as b from t {clause}", dialect).dataset) == key
+
+
+def test_a_model_is_no_table():
+    query = parse_query("select * from ml.forecast(model my-project.d.m, struct(3 as horizon))", "bigquery")
+    assert query.tables == ()
+
+
 @pytest.mark.parametrize(
     ("dialect", "item"),
     [
+        ("bigquery", "ML.PREDICT(MODEL `p`.`d`.`m`, (select a from d.t), struct(0.5 as threshold))"),
+        ("bigquery", "ml.evaluate(model d.m, table d.t)"),
+        ("bigquery", "ai.generate_table(model `p.d.m`, table `d.t`, struct('a string' as output_schema))"),
+        ("snowflake", 'semantic_view("d"."t" metrics orders.a dimensions customers.b)'),
         ("databricks", "f(table(d.t), 1)"),
         ("databricks", "f(table d.t)"),
         ("trino", "table(f(input => table(d.t)))"),
