@@ -3,10 +3,12 @@
     python -m benchmarks.diff --work DIR [--models N] [--edits N]
 
 The pull request changes an expression in some models, and adds a column to as many.
-The compiles stay in DIR for the next run.
+The events are made from dbt's manifest and the known columns, without a build.
+They and the compiles stay in DIR for the next run.
 """
 
 import argparse
+import json
 import os
 import random
 import re
@@ -44,15 +46,19 @@ def main() -> None:
     work = args.work.absolute() / f"{args.models}-{args.edits}"
     old, new, events = work / "old", work / "new", work / "events.jsonl"
     os.environ.update(DBT_SEND_ANONYMOUS_USAGE_STATS="false", CASE_DB=str(new / "warehouse.duckdb"))
-    if not events.exists():
+    if not (new / "target" / "run_results.json").exists():
         files, start = generate(args.models, seed=0), time.perf_counter()
         compiles = [start_compile(old, files), start_compile(new, pull_request(files, args.edits))]
         if any([process.wait() for process in compiles]):  # noqa: C419 - both are waited for
             sys.exit("dbt compile failed")
         print(f"dbt compiled both, side by side, in {time.perf_counter() - start:.0f} s")
-        make_events(args.models, old, events)
+    undigested = work / "without-digests.jsonl"
+    if not undigested.exists():
+        make_events(args.models, old, events, json.loads((old / "target" / "manifest.json").read_bytes()))
+        undigested.write_bytes(re.sub(rb'"query_digest": "\w+", ', b"", events.read_bytes()))
     print(f"Medians of {REPEATS}, on {os.cpu_count()} cores")
     measure("production's events and a project", "diff", events, new)
+    measure("the same, with no model's digest", "diff", undigested, new)
     measure("two projects, with the selection", "diff", old, new, "--format", "select")
 
 

@@ -25,7 +25,7 @@ from openlineage.client.serde import Serde
 from playwright.sync_api import sync_playwright
 
 from airflow_dql_lineage.cli.sources import read_graph
-from airflow_dql_lineage.dbt.results import NodeResult, Plan, Status, parse_time
+from airflow_dql_lineage.dbt.results import Json, NodeResult, Plan, Status, parse_time
 from airflow_dql_lineage.explore.impact import Node, Walker
 from airflow_dql_lineage.lineage.dbt_run import DbtRunLineage
 from airflow_dql_lineage.lineage.events import Parent, RunRef
@@ -45,7 +45,8 @@ print(code, time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.
 PAINTED = "() => new Promise((done) => requestAnimationFrame(() => setTimeout(done)))"
 
 
-def make_events(models: int, work: Path, out: Path) -> None:
+def make_events(models: int, work: Path, out: Path, compiled: Json | None = None) -> None:
+    """`compiled` is dbt's own manifest of the project, if there is one."""
     files = generate(models, seed=0)
     truth = json.loads(files["truth.json"])
     paths = {Path(path).stem: path for path in files}
@@ -82,7 +83,7 @@ def make_events(models: int, work: Path, out: Path) -> None:
         }
     metadata = {"invocation_id": str(uuid.uuid4()), "dbt_version": "1.11.0", "project_name": "bench"}
     project = DbtProject.of_plan(
-        Plan("bench", "dev", (), {"metadata": metadata, "nodes": nodes}, {"type": "duckdb"}),
+        Plan("bench", "dev", (), compiled or {"metadata": metadata, "nodes": nodes}, {"type": "duckdb"}),
         work,
         lambda names: {"tables": [tables[name] for name in names], "unknown": []},
         dataset_namespace="duckdb:///warehouse.duckdb",

@@ -98,6 +98,8 @@ class _Builder:
 
     def _add_writer(self, table: Table, job: Job) -> None:
         """A hook adds its edges to a table that another job builds, and says nothing else about it."""
+        digest = self._facet(job.runs[0].run_facets, "dbt_result", spec.DbtResult).query_digest
+        table.query_digest = None if table.has_writer else digest
         table.has_writer, is_builder = True, table.is_hook_made or not job.hook
         for merged in job.runs:
             if table.key not in merged.outputs:

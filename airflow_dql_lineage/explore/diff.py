@@ -282,6 +282,8 @@ def _lacking(link: Link, other: Link, reader: Table) -> list[Edge]:
 
     An incremental model filters in some runs and not in others, with no change to its code. A name is no edge.
     """
+    if link.edges == other.edges:
+        return []
     kept = {edge[:3] for edge in other.edges}
     varying = "filter" if reader.materialized == "incremental" else None
     return [edge for edge in link.edges if edge[:3] not in kept and edge.use not in (varying, "named")]

@@ -129,6 +129,8 @@ class Table:
     project: str | None = None
     # Its database and schema as dbt has them, whatever the dataset is called.
     dbt_place: tuple[str | None, str] | None = None
+    # That of the build which its columns and links are from, unless another job writes it too.
+    query_digest: str | None = None
     # The Airflow tasks that build, test or read it, as (DAG id, task id), and whether each builds or tests it.
     tasks: dict[tuple[str, str], bool] = field(default_factory=dict)
     # Whether its dbt node has been deleted. It stays in the graph while another table's last build has read it.

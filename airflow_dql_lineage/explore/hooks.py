@@ -14,7 +14,7 @@ def has_hook_edges(graph: Graph) -> bool:
 
 def without_hooks(table: Table) -> Table:
     parents = {
-        key: Link([edge for edge in link.edges if not edge.hook], link.opaque)
+        key: Link([edge for edge in link.edges if not edge.hook], link.opaque) if link.hooks else link
         for key, link in table.parents.items()
         if not link.is_only_hooks
     }

@@ -24,6 +24,8 @@ def under_new_names(old: Graph, new: Graph) -> Graph:
     """The old graph, with its tables and columns called as the new one calls them."""
     keys = _pair(old, new)
 
+    alike = {key for key, other in keys.items() if old.tables[key].columns.keys() == new.tables[other].columns.keys()}
+
     def spelling(key: Key, column: str) -> str:
         return new.tables[keys[key]].spelling(column) if key in keys else column
 
@@ -32,6 +34,8 @@ def under_new_names(old: Graph, new: Graph) -> Graph:
         return edge if ends == edge[:2] else edge._replace(source=ends[0], target=ends[1])
 
     def link(parent: Key, child: Key, found: Link) -> Link:
+        if parent in alike and child in alike:
+            return found
         return replace(found, edges=[respelled(parent, child, edge) for edge in found.edges])
 
     # A table without a partner may have the name that another one has taken over.

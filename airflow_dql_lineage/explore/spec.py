@@ -195,6 +195,10 @@ class DbtNode(Struct):
     schema: str | None = None
 
 
+class DbtResult(Struct):
+    query_digest: str | None = None
+
+
 class DbtHook(Struct):
     owner: str = ""
 

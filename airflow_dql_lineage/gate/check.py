@@ -7,13 +7,14 @@ from airflow_dql_lineage.dbt.results import Json
 from airflow_dql_lineage.explore.build import build_graph
 from airflow_dql_lineage.explore.diff import Diff, Side, compare
 from airflow_dql_lineage.explore.findings import Finding, LogicEdit
-from airflow_dql_lineage.explore.graph import Graph
+from airflow_dql_lineage.explore.graph import Graph, Table
 from airflow_dql_lineage.explore.runs import History
 from airflow_dql_lineage.gate.edits import Edit, Version, edits, everything
 from airflow_dql_lineage.gate.failures import NOT_LISTED, Failures
 from airflow_dql_lineage.gate.moves import Place, moved
 from airflow_dql_lineage.gate.scope import within_reach
 from airflow_dql_lineage.gate.selection import NOTHING, as_selection, differing
+from airflow_dql_lineage.gate.unchanged import Unchanged
 from airflow_dql_lineage.lineage.compiled_project import CompiledProject, FormerTables
 from airflow_dql_lineage.lineage.kept_columns import FormerTable
 from airflow_dql_lineage.lineage.manifest import Manifest, config
@@ -39,8 +40,12 @@ class Checked:
 def check_against_events(old: Graph, connected: DbtProject, masker: Masker) -> Checked:
     """What a project changes of the tables that events tell of."""
     places = [(table.dbt_id, *table.dbt_place) for table in old.tables.values() if table.dbt_id and table.dbt_place]
-    project = CompiledProject(connected, masker, _with_moves(_former_in(old), places, connected), guessed=())
+    latest = _latest_tables(old)
+    former = _with_moves({name: _as_former(table) for name, table in latest.items()}, places, connected)
+    unchanged = Unchanged(old, latest)
+    project = CompiledProject(connected, masker, former, guessed=(), is_unchanged=unchanged.proves)
     new = _side(project, project.events())
+    unchanged.add_links(new.graph)
     failures, tables = Failures(project), {table.dbt_id: table for table in old.tables.values()}
 
     def is_news(finding: Finding) -> bool:
@@ -129,16 +134,18 @@ def _side(project: CompiledProject, events: Iterable[bytes]) -> Side:
     return Side(build_graph(history), name, guessed)
 
 
-def _former_in(graph: Graph) -> FormerTables:
-    """Of two tables that one node has built, the later counts."""
-    former = {}
-    for table in sorted(graph.tables.values(), key=lambda one: one.last_run.time.timestamp() if one.last_run else 0):
-        edges = [edge for link in table.parents.values() for edge in link.edges]
-        by_hooks = {edge.target for edge in edges if edge.hook} - {edge.target for edge in edges if not edge.hook}
-        untraced = frozenset(name.lower() for name in (*table.untraced, *by_hooks) if name)
-        columns = tuple(Column(name, column.type) for name, column in table.columns.items())
-        former[table.dbt_id or table.name] = FormerTable(table.label, columns, table.materialized in VIEWS, untraced)
-    return former
+def _latest_tables(graph: Graph) -> dict[str, Table]:
+    """By dbt id, or else by name. Of two tables that one node has built, the later counts."""
+    tables = sorted(graph.tables.values(), key=lambda one: one.last_run.time.timestamp() if one.last_run else 0)
+    return {table.dbt_id or table.name: table for table in tables}
+
+
+def _as_former(table: Table) -> FormerTable:
+    edges = [edge for link in table.parents.values() for edge in link.edges]
+    by_hooks = {edge.target for edge in edges if edge.hook} - {edge.target for edge in edges if not edge.hook}
+    untraced = frozenset(name.lower() for name in (*table.untraced, *by_hooks) if name)
+    columns = tuple(Column(name, column.type) for name, column in table.columns.items())
+    return FormerTable(table.label, columns, table.materialized in VIEWS, untraced)
 
 
 def _former_of(project: CompiledProject) -> FormerTables:

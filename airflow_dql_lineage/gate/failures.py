@@ -252,9 +252,10 @@ class Failures:
                 if not is_added and (names := self._missing_among(expressions, former)):
                     reason, refresh = "its unique_key has {}, and its table does not", is_incremental and node["name"]
                     yield Finding("fails", unique_id, reason, tuple(names), refresh=refresh or None)
-        for setting in _NAMING_COLUMNS if former and traced.table else ():
+        gone = _lacking(former, traced.table) if traced.table else []
+        for setting in _NAMING_COLUMNS if gone else ():
             named = set(re.findall(r"\w+", " ".join(_texts(settings.get(setting))).lower()))
-            if names := [name for name in _lacking(former, traced.table) if name.lower() in named]:
+            if names := [name for name in gone if name.lower() in named]:
                 yield Finding("fails", unique_id, f"its {setting} has {{}}, which is gone", tuple(names))
 
     def _missing_among(self, expressions: Iterable[str], table: Table | FormerTable) -> list[str]:

@@ -11,7 +11,7 @@ from airflow_dql_lineage.explore.files import Found
 from airflow_dql_lineage.explore.runs import Facet, History, PlacedFacets
 
 # No verdict rests on these.
-_ONLY_DESCRIBING = ("airflow", "documentation", "errorMessage", "outputStatistics", "ownership", "tags")
+_ONLY_DESCRIBING = ("airflow", "dbt_result", "documentation", "errorMessage", "outputStatistics", "ownership", "tags")
 _OF_AN_EVENT = re.compile(rb'"(?:eventTime|runId|schemaURL)"\s*:')
 # Each later event is compared with these, so their number is bounded.
 MOST_TORN_LINES = 1000

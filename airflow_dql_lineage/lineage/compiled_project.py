@@ -1,7 +1,7 @@
 """The lineage that a compiled dbt project would have if it were built now."""
 
 import re
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
@@ -9,21 +9,22 @@ from graphlib import CycleError, TopologicalSorter
 
 import attrs
 import msgspec
-from openlineage.client.event_v2 import InputDataset
+from openlineage.client.event_v2 import InputDataset, OutputDataset
 from openlineage.client.facet_v2 import JobFacet
 
 from airflow_dql_lineage.dbt.artifacts import ArtifactError
 from airflow_dql_lineage.dbt.results import RELATION_TYPES, Json, NodeResult, Status
 from airflow_dql_lineage.lineage import columns
 from airflow_dql_lineage.lineage.catalog import Catalog, Table
-from airflow_dql_lineage.lineage.datasets import column_lineage_facet
+from airflow_dql_lineage.lineage.datasets import column_lineage_facet, dataset_facets
 from airflow_dql_lineage.lineage.dbt_run import DbtRunLineage, unknown_columns
 from airflow_dql_lineage.lineage.events import NodeRun
 from airflow_dql_lineage.lineage.kept_columns import FormerTable, kept_columns
 from airflow_dql_lineage.lineage.lost_columns import lost_columns, trace_with_lost_columns
 from airflow_dql_lineage.lineage.manifest import Manifest, config, hooks, is_relation
 from airflow_dql_lineage.lineage.masking import Masker
-from airflow_dql_lineage.lineage.node_code import NodeCode, words
+from airflow_dql_lineage.lineage.node_code import words
+from airflow_dql_lineage.lineage.processor import Processor
 from airflow_dql_lineage.lineage.project import DbtProject
 from airflow_dql_lineage.lineage.reads import Reader, Reads
 from airflow_dql_lineage.lineage.relations import Relation, Relations
@@ -34,6 +35,7 @@ FormerTables = Mapping[str, FormerTable]
 
 # These differ between two compiles of one node.
 _OF_ONE_COMPILE = ("created_at", "root_path", "compiled_path", "build_path")
+_NOT_IN_A_GRAPH = ("dataSource", "datasetType")
 _SYSTEM_SCHEMA = re.compile(r"(?i)information_schema|pg_\w+|sys\w*|temp|account_usage")
 
 
@@ -93,9 +95,13 @@ class CompiledProject(DbtRunLineage):
         former: FormerTables,
         guessed: Container[str] | None = None,
         only: Container[str] | None = None,
+        is_unchanged: Callable[[Json, Reads, Table], bool] | None = None,
     ) -> None:
-        """`only` names the nodes to trace, and `guessed` those whose expressions' types are worked out, if not all."""
-        self.former, self.code = former, NodeCode(connected.manifest)
+        """`only` names the nodes to trace, and `guessed` those whose expressions' types are worked out, if not all.
+
+        A node of which `is_unchanged` says that it makes its former table again has those columns, and no lineage.
+        """
+        self.former, self._is_unchanged = former, is_unchanged
         self.traced: dict[str, Traced] = {}
         self._today, self._guessed = connected.relations, guessed
         built = _parents_first(connected.manifest)
@@ -104,7 +110,8 @@ class CompiledProject(DbtRunLineage):
         relations = Relations(self._today.warehouse, self._catalog, self._today.project_dir, self._today.project.name)
         super().__init__(DbtProject(connected.manifest, relations), (), masker)
         self._lineages: dict[str, columns.ColumnLineage | None] = {}
-        self._now = datetime.now(UTC).isoformat()
+        self._now = datetime.now(UTC)
+        self._processor = Processor(relations.warehouse.adapter)
 
     def events(self, earlier: "CompiledProject | None" = None) -> Iterator[bytes]:
         """A job event for each relation, as JSON. What is the same in the `earlier` project is not traced again."""
@@ -116,7 +123,8 @@ class CompiledProject(DbtRunLineage):
                     self._catalog.add(traced.table)
                 yield traced.event
                 continue
-            for run in self.read([NodeResult(unique_id, Status.SUCCESS)]):
+            result = NodeResult(unique_id, Status.SUCCESS)
+            for run in self._as_before(result, node) or self.read([result]):
                 traced = self.traced[unique_id]
                 if (lineage := self._lineages.pop(unique_id, None)) and lineage.columns:
                     self._add_lineage(run, lineage)
@@ -192,6 +200,18 @@ class CompiledProject(DbtRunLineage):
         found = [(table, self._catalog.find(table.name)) for table in inputs if table is not traced.table]
         return all(now and now.columns == before.columns for before, now in found)
 
+    def _as_before(self, result: NodeResult, node: Json) -> list[NodeRun]:
+        """The masked run of a model that is proven not to have changed, or else none."""
+        if not self._is_unchanged or not (former := self.former.get(result.unique_id)):
+            return []
+        reader = Reader(node, self.manifest, None, self.relations)
+        reads, table = reader.resolve(), Table(reader.target, former.columns)
+        if not self._is_unchanged(node, reads, table):
+            return []
+        self._catalog.add(table)
+        self.traced[result.unique_id] = Traced(reads, table, table)
+        return [self.masker.run(self._run(result, [self.relations.table(reader.target, node)], reads))]
+
     def _build_run(self, result: NodeResult, reader: Reader) -> NodeRun:
         relations, node = self.relations, reader.node
         if reader.query and self._guessed is not None and result.unique_id not in self._guessed:
@@ -208,12 +228,21 @@ class CompiledProject(DbtRunLineage):
         problems += columns.untraced_columns(lineage) if lineage and traced.table else []
         self.problems += [(result.unique_id, problem) for problem in problems]
         file = relations.written_file(node) if relations.writes_file(node) else None
-        # What the project builds is described by its own event.
-        built = [one for one in traced.reads.inputs if one.node and one.node["unique_id"] in self._built]
-        others = [one for one in traced.reads.inputs if one not in built]
-        run = self.runs.build(result, [target, file] if file else [target], others, None, None, [])
-        run.inputs += [InputDataset(one.dataset.namespace, one.dataset.name) for one in built]
-        run.run_facets, run.result_facets = {}, {}
+        return self._run(result, [target, file] if file else [target], traced.reads)
+
+    def _run(self, result: NodeResult, targets: list[Relation], reads: Reads) -> NodeRun:
+        """No more than a graph takes. What the project builds is described by its own event."""
+
+        def facets(relation: Relation) -> Json:
+            found = dataset_facets(relation, self.manifest, self._processor)
+            return {name: facet for name, facet in found.items() if name not in _NOT_IN_A_GRAPH}
+
+        run = NodeRun(result.unique_id, result.resource_type.upper(), "", self._now, self._now, True)
+        run.job_facets["dbt_node"] = {"unique_id": result.unique_id}
+        run.targets = [OutputDataset(one.dataset.namespace, one.dataset.name, facets(one)) for one in targets]
+        for one in reads.inputs:
+            is_built = one.node and one.node["unique_id"] in self._built
+            run.inputs.append(InputDataset(one.dataset.namespace, one.dataset.name, {} if is_built else facets(one)))
         return run
 
     def _trace(self, reader: Reader, traced: Traced) -> columns.ColumnLineage | None:

@@ -6,12 +6,14 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 from itertools import filterfalse, islice
 from typing import Any
 
 from airflow_dql_lineage import node_sets
 from airflow_dql_lineage.dbt.results import RELATION_TYPES, HookStatement, Json, NodeResult
 from airflow_dql_lineage.lineage import columns
+from airflow_dql_lineage.lineage.catalog import Table
 from airflow_dql_lineage.lineage.checks import CheckGroup, TestGroups
 from airflow_dql_lineage.lineage.clones import is_copy
 from airflow_dql_lineage.lineage.events import NodeRun
@@ -27,9 +29,11 @@ from airflow_dql_lineage.lineage.facets import (
 from airflow_dql_lineage.lineage.hooks import HookDatasets, Hooks, statements_in_results
 from airflow_dql_lineage.lineage.manifest import is_custom, is_relation
 from airflow_dql_lineage.lineage.masking import Masker
+from airflow_dql_lineage.lineage.node_code import NodeCode
 from airflow_dql_lineage.lineage.node_runs import NodeRuns
 from airflow_dql_lineage.lineage.project import DbtProject
-from airflow_dql_lineage.lineage.reads import Reader
+from airflow_dql_lineage.lineage.query_digest import query_digest
+from airflow_dql_lineage.lineage.reads import Reader, Reads
 from airflow_dql_lineage.lineage.relations import Relation
 from airflow_dql_lineage.lineage.skipped import skipped_by_cause
 from airflow_dql_lineage.sql import TableName
@@ -72,6 +76,10 @@ class DbtRunLineage:
         self._hook_datasets = HookDatasets(project)
         # Those that have run and are not yet described, by their node's id or their stage.
         self._hooks: dict[str, Hooks] = {}
+
+    @cached_property
+    def code(self) -> NodeCode:
+        return NodeCode(self.manifest)
 
     def read(self, results: Sequence[NodeResult]) -> Iterator[NodeRun]:
         """The runs that these results complete, in dbt's order."""
@@ -302,8 +310,18 @@ class DbtRunLineage:
         targets = [target, file] if file else [target]
         run = self.runs.build(result, targets, reads.inputs, reader.sql, lineage, problems)
         run.inputs += hook_inputs
+        if lineage and table and not (problems or lineage.key_gaps or result.batches):
+            run.result_facets["dbt_result"].query_digest = self._digest(reader, reads, table)
         self.rows_written[result.unique_id] = self.runs.rows_written(target, result)
         return run
+
+    def _digest(self, reader: Reader, reads: Reads, own: Table) -> str | None:
+        """None unless the warehouse has told all columns, and none is masked, as it would help to guess that."""
+        tables = [own, *(one.table for one in reads.inputs if one.table)]
+        names = (column.name for table in tables for column in table.columns)
+        if not (reader.sql and all(table.live for table in tables) and self.masker.leaves_alone((), names)):
+            return None
+        return query_digest(reader.node, reader.sql, reads, own, self.code)
 
     @contextmanager
     def _guard(self, subject: str) -> Iterator[None]:

@@ -34,6 +34,7 @@ class DbtResultRunFacet(RunFacet):
     status: str
     batches_written: int | None = None
     batches_failed: int | None = None
+    query_digest: str | None = None
 
     @staticmethod
     def _get_schema() -> str:

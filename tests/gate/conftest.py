@@ -5,7 +5,7 @@ import pytest
 from tests.gate.judge import Dbt
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def dbt():
     with closing(Dbt()) as process:
         yield process

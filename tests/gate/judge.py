@@ -3,6 +3,7 @@
 import json
 import multiprocessing
 import os
+import re
 import shutil
 import uuid
 from concurrent.futures import ProcessPoolExecutor
@@ -45,6 +46,14 @@ def put(folder, files, warehouse):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
     return folder
+
+
+def without_digests(events):
+    """A copy of the events as 0.1.0 wrote them, against which every model is traced."""
+    text, count = re.subn(r'"query_digest": "\w+", ', "", events.read_text())
+    assert count
+    (copy := events.with_name("without-digests.jsonl")).write_text(text)
+    return copy
 
 
 class Dbt:

@@ -11,7 +11,7 @@ import pytest
 
 from tests.explore.made import cli, write
 from tests.gate.generated import edited, generate
-from tests.gate.judge import DuckDb, Postgres, put
+from tests.gate.judge import DuckDb, Postgres, put, without_digests
 from tests.support.dbt import run_dbt
 
 pytestmark = pytest.mark.slow
@@ -31,6 +31,7 @@ class Trial:
         self.project, self.warehouse, self.dbt = project, warehouse, dbt
         self.old, self.new = put(folder / "old", project.files(), warehouse), folder / "new"
         self.events = write(folder / "events.jsonl", run_dbt(self.old).events)
+        self.older_events = without_digests(self.events)
         assert not dbt(self.old, "compile")
         self.rows = self.contents(project, project)
         warehouse.save()
@@ -50,7 +51,7 @@ class Trial:
         shutil.copytree(self.old / "target", self.new / "target")
         put(self.new, project.files(), self.warehouse)
         failures = self.dbt(self.new, "compile")
-        answers = [self.diff(self.events, "text"), self.diff(self.old, "text")][: 1 if failures else 2]
+        answers = [self.diff(old, "text") for old in (self.events, self.older_events, self.old)[: 1 if failures else 3]]
         selected = set() if failures else set(re.findall(r"(\w+)(?:\s|$)", self.diff(self.old, "select").stdout))
         # What is upstream of every edited file comes out as it is in production.
         reached = project.downstream(name for name in self.project if project.get(name) != self.project[name])
@@ -59,6 +60,10 @@ class Trial:
         is_missing = any(map(MISSING.search, failures.values()))
 
         wrong = []
+        # The digests bring the types of unchanged tables, which are shown in brackets and can show a retyping.
+        told = [re.sub(r" \([A-Za-z ]+\)$", "", one.stdout, flags=re.MULTILINE) for one in answers[:2]]
+        if told[0] != told[-1] and "retyped" not in told[0]:
+            wrong.append(f"with digests diff says:\n{told[0]}and without them:\n{told[1]}")
         for answer in answers:
             if is_missing and answer.exit_code != 1:
                 wrong.append(f"dbt fails with {failures}, and diff says:\n{answer.output}")

@@ -7,8 +7,11 @@ import pytest
 
 from airflow_dql_lineage.cli.sources import project_at, read_graph
 from airflow_dql_lineage.gate.check import check_against_events
+from airflow_dql_lineage.lineage import reads
 from airflow_dql_lineage.lineage.masking import Masker
+from airflow_dql_lineage.sql import parse_query
 from tests.explore.made import NAMESPACE, cli, diff, event, exposure, label, model, write
+from tests.gate.judge import without_digests
 from tests.support.dbt import run_dbt
 from tests.support.projects import PROFILES, write_project
 
@@ -114,7 +117,20 @@ def findings(answer):
 
 def test_the_unchanged_project_has_no_change(sides):
     unknown = "Not compared, as only one side knows their columns\n  warehouse.main.scores\n"
-    assert cli("diff", sides[0], sides[1]).stdout == f"{unknown}\nNo changes.\n"
+    for events in sides[0], without_digests(sides[0]):
+        assert cli("diff", events, sides[1], "--dataset-namespace", "duckdb://x").stdout == f"{unknown}\nNo changes.\n"
+
+
+def test_what_is_as_it_was_built_is_not_parsed_and_the_answer_is_the_same(sides, monkeypatch):
+    def run(events):
+        parsed = []
+        with monkeypatch.context() as patch:
+            patch.setattr(reads, "parse_query", lambda sql, dialect: parsed.append(sql) or parse_query(sql, dialect))
+            return diff(events, sides[2], "--dataset-namespace", "duckdb://x")[:2], set(parsed)
+
+    (answer, parsed), (traced_answer, all_parsed) = run(sides[0]), run(without_digests(sides[0]))
+    assert answer == traced_answer
+    assert {sql.split()[1] for sql in all_parsed - parsed} == {"code", "rate", "1", "age"}
 
 
 def test_each_failure_is_told_with_its_fix(answer):
