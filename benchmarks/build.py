@@ -1,10 +1,10 @@
 """Times a whole `dbt build` with its lineage delivered, beside bare dbt, dbt-ol and Cosmos.
 
-    python -m benchmarks.build --peer-python PATH [--models 200 2000]
+    python -m benchmarks.build --peer-python PATH [--models 200 2000] [--rounds 3]
 
 The peer's environment holds Airflow, its OpenLineage provider, astronomer-cosmos, openlineage-dbt and dbt-duckdb.
-Each contender gets an empty warehouse and a cold parse. The receiver answers after 20 ms. Memory is the peak of
-the sum over all of a contender's processes, with shared pages counted once.
+The contenders take turns, each time with an empty warehouse and empty caches, and the figures are medians. The receiver
+answers after 20 ms. Memory is the peak of the sum over a contender's processes, with shared pages counted once.
 """
 
 import argparse
@@ -15,12 +15,13 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from datetime import datetime
 from functools import partial
 from pathlib import Path
+from statistics import median
 
 import psutil
 
@@ -45,6 +46,8 @@ class Measure:
     seconds: float
     peak_mb: float
     events: int
+    # Until Airflow had set the task running. `airflow dags test` first builds an API server inside its own process.
+    opening_seconds: float = 0.0
     # How long before the end the last node's event arrived. Airflow records the task's Assets in that time.
     closing_seconds: float = 0.0
 
@@ -97,20 +100,29 @@ def task(python: Path, package: str, operator: str, project: Path, env: dict[str
             finished = airflow.command(*arguments)
         assert finished.returncode == 0, finished.stdout[-3000:]
     [(ended,)] = airflow.query("select end_date from task_instance")
+    [(running,)] = airflow.query("select dttm from log where event = 'running'")
     last = max(*arrivals, datetime.fromisoformat(f"{ended}Z").timestamp())
     began = datetime.fromisoformat(json.loads(receiver.bodies[0])["eventTime"]).timestamp()
     return Measure(
         last - began,
         max(memory),
         len(arrivals),
+        datetime.fromisoformat(f"{running}Z").timestamp() - began,
         last - sorted(arrivals)[-2] if len(arrivals) > 2 else 0.0,
     )
+
+
+def once(contender: Callable[[Path, dict[str, str], Receiver], Measure], models: int) -> Measure:
+    with tempfile.TemporaryDirectory() as folder, Receiver(latency=LATENCY) as receiver:
+        env = QUIET | {"CASE_DB": f"{folder}/warehouse.duckdb", "AIRFLOW__COSMOS__CACHE_DIR": f"{folder}/cache"}
+        return contender(write_project(Path(folder), models), env, receiver)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--peer-python", type=Path, help="without it, dbt-ol and Cosmos are left out")
     parser.add_argument("--models", type=int, nargs="+", default=[200, 2000])
+    parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     ours, peer = Path(sys.executable), options.peer_python
     contenders = {
@@ -120,18 +132,21 @@ def main() -> None:
     if peer:
         contenders["Cosmos"] = partial(task, peer, "cosmos", "DbtBuildLocalOperator")
         contenders["dbt-ol"] = partial(command_line, peer.with_name("dbt-ol"))
-    print("| Models | | Seconds | Times bare dbt | After the last node's event | Peak MB | Events |")
-    print("|---" * 7 + "|")
+    print(
+        "| Models | | Seconds | Times bare dbt | In each round | Airflow's set-up | Times bare dbt without it "
+        "| After the last node's event | Peak MB | Events |"
+    )
+    print("|---" * 10 + "|")
     for models in options.models:
-        measures: dict[str, Measure] = {}
-        for name, measure in contenders.items():
-            with tempfile.TemporaryDirectory() as folder, Receiver(latency=LATENCY) as receiver:
-                env = QUIET | {"CASE_DB": f"{folder}/warehouse.duckdb", "AIRFLOW__COSMOS__CACHE_DIR": f"{folder}/cache"}
-                found = measures[name] = measure(write_project(Path(folder), models), env, receiver)
-            ratio = found.seconds / measures["bare dbt"].seconds
+        rounds = [{name: once(run, models) for name, run in contenders.items()} for _ in range(options.rounds)]
+        for name in contenders:
+            found = Measure(*map(median, zip(*(astuple(one[name]) for one in rounds), strict=True)))
+            ratios = [one[name].seconds / one["bare dbt"].seconds for one in rounds]
+            net = median((one[name].seconds - one[name].opening_seconds) / one["bare dbt"].seconds for one in rounds)
             print(
-                f"| {models} | {name} | {found.seconds:.1f} | {ratio:.2f} | {found.closing_seconds:.1f} "
-                f"| {found.peak_mb:.0f} | {found.events} |",
+                f"| {models} | {name} | {found.seconds:.1f} | {median(ratios):.2f} "
+                f"| {', '.join(f'{ratio:.2f}' for ratio in ratios)} | {found.opening_seconds:.1f} | {net:.2f} "
+                f"| {found.closing_seconds:.1f} | {found.peak_mb:.0f} | {found.events:.0f} |",
                 flush=True,
             )
 

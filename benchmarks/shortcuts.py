@@ -29,14 +29,18 @@ LEFT_OUT = {
     "Kept JSON Schemas": ("keep_json_schemas",),
     "Behaviour flags": ("name_behavior_source_quickly",),
     "No unread debug events": ("skip_unread_debug_events",),
+    "Copied namespaces of macros": ("copy_macro_namespaces",),
+    "Quick empty results": ("make_empty_tables_quickly",),
+    "Kept JSON Schemas, and remembered defaults in them": ("keep_json_schemas", "remember_schema_defaults"),
 }
 
 
 def driver_without(functions: tuple[str, ...], folder: Path) -> Path:
-    shutil.copytree(process.DRIVER.parent, folder)
-    with (folder / "shortcuts.py").open("a") as source:
+    package = process.DRIVER.parents[2]
+    driver = shutil.copytree(package, folder) / process.DRIVER.relative_to(package)
+    with driver.with_name("shortcuts.py").open("a") as source:
         source.writelines(f"{name} = lambda *_: None\n" for name in functions)
-    return folder / process.DRIVER.name
+    return driver
 
 
 def run(invocation: Invocation, driver: Path) -> str:

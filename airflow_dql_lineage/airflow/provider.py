@@ -63,7 +63,7 @@ class AirflowTask:
         """Whether the provider has a transport, and no switch turns the lineage of our operators off."""
         if settings.is_switched_off() or conf.is_disabled():
             return False
-        return self._is_allowed()
+        return self.is_allowed()
 
     @property
     def keeps_lineage(self) -> bool:
@@ -71,7 +71,7 @@ class AirflowTask:
         if not embeds_pages() or (wanted := settings.keep_lineage()) is False:
             return False
         switches = settings.is_switched_off, settings.provider_is_switched_off, settings.client_is_switched_off
-        return self._is_allowed() and not any(switch() for switch in switches) if wanted else self.reports_lineage
+        return self.is_allowed() and not any(switch() for switch in switches) if wanted else self.reports_lineage
 
     @property
     def has_lineage(self) -> bool:
@@ -116,7 +116,8 @@ class AirflowTask:
 
         return OpenLineageAdapter().get_or_create_openlineage_client()
 
-    def _is_allowed(self) -> bool:
+    def is_allowed(self) -> bool:
+        """Whether the provider's policy lets this task have lineage. The other switches are the same for all tasks."""
         policy = self._policy()
         return bool(policy.emit and policy.extract_operator_metadata)
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from openlineage.client import OpenLineageClient
@@ -44,6 +46,7 @@ def reporting(
     `own_node` names the node that the task stands for, if it may be a task for one node. `parts` has, by node, the
     id of the task that will send its lineage, if dbt runs for several.
     """
+    _spare_collector_airflow()
     with delivering(task.parent.run.run_id, task.instance.start_date) as client, keeping(task) as keeper:
         reporter = Reporter(task, runner, own_node, client, parts or {}, keeper)
         try:
@@ -53,6 +56,16 @@ def reporting(
             raise
         finally:
             reporter.close()
+
+
+@cache
+def _spare_collector_airflow() -> None:
+    """Keep the garbage collector off all that the process holds so far, as Airflow's executors do before they fork.
+
+    Our events set off full collections. Each would walk through all of Airflow, and stop every thread for up to a
+    second. Only once in a process, since what is garbage at that moment is never freed.
+    """
+    gc.freeze()
 
 
 class Reporter(Listener):

@@ -96,6 +96,10 @@ def test_every_patch_passes_new_arguments_on(tmp_path):
         (r"cls\.json_schema\(\)", "cls.json_schema(1)"),
         (r"def _default_source\(\)", "def _default_source(new)"),
         (r"self\._default_source\(\)", "self._default_source(1)"),
+        (r"(Macro\]\], ctx: Dict\[str, Any\])(\s+\) -> MacroNamespace)", r"\1, new=None\2"),
+        (r"get_macros_by_package\(\), self\._ctx\)", "get_macros_by_package(), self._ctx, 1)"),
+        (r"def empty_table\(\)", "def empty_table(new=None)"),
+        (r"table = empty_table\(\)", "table = empty_table(1)"),
         (r"pkgutil\.iter_modules\(\)", "pkgutil.iter_modules(None, prefix='')"),
     ]
     result = build(tmp_path, edits)
@@ -119,8 +123,15 @@ MOVES = {
     ),
     "the events after parsing": ([(r'"name": type\(event\).__name__', '"name": "Other"')], set()),
     "what only saves time": (
-        [(r"(?<=def )json_schema\b|(?<=cls\.)json_schema\b", "schema_moved"), *renamed("_default_source", "pb_msg")],
-        {"keep dbt's JSON Schemas", "speed up dbt's behaviour flags", "skip dbt's debug events"},
+        [
+            (r"(?<=def )json_schema\b|(?<=cls\.)json_schema\b", "schema_moved"),
+            (r"self\.stack = stack", "self.stack, self.new = stack, 1"),
+            *renamed("_default_source", "pb_msg", "empty_table"),
+        ],
+        {
+            *("keep dbt's JSON Schemas", "speed up dbt's behaviour flags", "skip dbt's debug events"),
+            *("speed up dbt's Jinja contexts", "speed up dbt's empty results"),
+        },
     ),
     "the search for plugins": (
         [(r"import pkgutil\n", "from pkgutil import iter_modules\n"), (r"pkgutil\.iter_modules", "iter_modules")],

@@ -95,7 +95,7 @@ class Keeper:
         """Add what another task of a watched group is going to send, so that keeping costs that task nothing."""
         with guard():
             self._has_own_part |= task_id == self._task.instance.task_id
-            if not (own or children) or not self._task.for_task(task_id).keeps_lineage:
+            if not (own or children) or not self._task.for_task(task_id).is_allowed():
                 return
             job = Job(self._dag_run.run.namespace, f"{self._task.instance.dag_id}.{task_id}")
             parent = replace(self._dag_run, run=RunRef(job.namespace, job.name, (own or children[0]).run_id))

@@ -20,6 +20,8 @@ MOST_STORED_BYTES, MOST_UNPACKED_BYTES = 32 * MEGABYTE, 64 * MEGABYTE
 # A reader that needs one part of an old record unpacks only its chunk.
 CHUNK_BYTES = MEGABYTE // 2
 DIGEST_LENGTH = 12
+# For more, hashlib lets go of the GIL. Getting it back from the threads that send takes far longer than hashing.
+_HASHED_AT_ONCE = 2047
 
 
 class RecordError(DqlLineageError):
@@ -27,7 +29,10 @@ class RecordError(DqlLineageError):
 
 
 def digest(text: bytes, length: int = DIGEST_LENGTH) -> str:
-    return base64.urlsafe_b64encode(hashlib.sha256(text).digest()).decode()[:length]
+    hashed = hashlib.sha256()
+    for start in range(0, len(text), _HASHED_AT_ONCE):
+        hashed.update(text[start : start + _HASHED_AT_ONCE])
+    return base64.urlsafe_b64encode(hashed.digest()).decode()[:length]
 
 
 def week_of(time: datetime) -> str:

@@ -107,6 +107,10 @@ class Session:
             patches.hide_dag_files_from_plugin_search()
         with best_effort("keep dbt's JSON Schemas"):
             shortcuts.keep_json_schemas(self._request["schemas_dir"])
+        with best_effort("speed up dbt's JSON Schemas"):
+            shortcuts.remember_schema_defaults()
+        with best_effort("speed up dbt's Jinja contexts"):
+            shortcuts.copy_macro_namespaces()
         with best_effort("speed up dbt's behaviour flags"):
             shortcuts.name_behavior_source_quickly()
         with best_effort("follow dbt's progress"):
@@ -137,6 +141,8 @@ class Session:
         with best_effort("skip dbt's debug events"):
             shortcuts.skip_unread_debug_events()
         if self._request["uses_warehouse"]:
+            with best_effort("speed up dbt's empty results"):
+                shortcuts.make_empty_tables_quickly()
             with best_effort("check that the database file is free"):
                 warehouse.before_run()
             with best_effort("have Postgres watch dbt's connections"):

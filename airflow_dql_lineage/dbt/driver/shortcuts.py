@@ -12,11 +12,13 @@ import json
 import os
 import sys
 import uuid
+from collections import ChainMap
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from .fitting import MisfitError, replace
+from .macro_namespaces import Copier
 
 # Each node builds a Jinja context of thousands of objects. By default the collector would look at them many times.
 YOUNG_OBJECTS = 50_000
@@ -62,6 +64,46 @@ def keep_json_schemas(folder: str) -> None:
         return derive(kind, *args, **kwargs) if args or kwargs else kept_schema(kind)
 
     dbtClassMixin.json_schema = classmethod(json_schema)
+
+
+def remember_schema_defaults() -> None:
+    """Serialise each plain default once while JSON Schemas are derived. mashumaro compiles a class for each field."""
+    from mashumaro.jsonschema import schema
+
+    remembered: dict[tuple[Any, ...], Any] = {}
+
+    def default(usual: Any, *args: Any, **kwargs: Any) -> Any:
+        if kwargs or len(args) != 3 or type(args[1]) not in (type(None), bool, str):
+            return usual(*args, **kwargs)
+        # By id, since a type need not be hashable. The arguments are held, so no others get their ids.
+        if (key := (id(args[0]), args[1], id(args[2]))) not in remembered:
+            remembered[key] = usual(*args), args
+        return remembered[key][0]
+
+    replace(schema, "_default", default, leading=("f_type", "f_value", "config_cls"))
+
+
+def copy_macro_namespaces() -> None:
+    """Give each Jinja context a copy of the macros' namespace. dbt 1.12 needs no help: its namespace is lazy."""
+    from dbt.context.macros import MacroNamespace, MacroNamespaceBuilder
+
+    if not issubclass(MacroNamespace, ChainMap):
+        build = Copier(MacroNamespaceBuilder).build
+        replace(MacroNamespaceBuilder, "build_namespace", build, leading=("self", "macros_by_package", "ctx"))
+
+
+def make_empty_tables_quickly() -> None:
+    """Guess no types for the empty result of a statement. agate would set up two parsers of dates for each."""
+    from dbt_common.clients import agate_helper
+
+    sample = agate_helper.empty_table()
+    if sample.rows or sample.column_names or type(sample) is not agate_helper.agate.Table:
+        raise MisfitError("an empty table is no longer a plain one without columns")
+
+    def empty_table(usual: Any, *args: Any, **kwargs: Any) -> Any:
+        return usual(*args, **kwargs) if args or kwargs else type(sample)(rows=[], column_types=())
+
+    replace(agate_helper, "empty_table", empty_table)
 
 
 def name_behavior_source_quickly() -> None:
