@@ -30,3 +30,24 @@ def test_a_result_from_before_the_shared_run_was_cleared_is_not_taken(monkeypatc
     if claimed_at is not None:
         board(claimed_at).claim("shared_run", ["a"], [])
     assert bool(board(clears).ready_report("a")) == is_ready
+
+
+@pytest.mark.parametrize(
+    ("verdict", "state", "has_passed"),
+    [
+        pytest.param(Verdict.PASSED, "running", True, id="its task is about to succeed"),
+        pytest.param(Verdict.PASSED, "success", True, id="its task has just succeeded"),
+        pytest.param(Verdict.FAILED, "running", False, id="its task is about to fail"),
+        pytest.param(Verdict.FAILED, "up_for_retry", False, id="its task is to have its delay"),
+        pytest.param(Verdict.PASSED, "failed", False, id="its task failed for a reason of its own"),
+        pytest.param(Verdict.FAILED, "queued", None, id="its retry is due"),
+        pytest.param(Verdict.PASSED, None, None, id="its task was cleared"),
+    ],
+)
+def test_a_node_whose_report_is_taken_is_built_again_only_if_its_task_is_due(monkeypatch, verdict, state, has_passed):
+    xcom, board = {}, Board("dag", "run_id", "done", "shared_run", 0)
+    monkeypatch.setattr(Board, "read", staticmethod(xcom.get))
+    monkeypatch.setattr(Board, "write", staticmethod(xcom.__setitem__))
+    monkeypatch.setattr(Board, "states", lambda *_: {"a": state})
+    board.mark_taken("a", Report(verdict, "shared_run"))
+    assert board.has_passed("a") is has_passed

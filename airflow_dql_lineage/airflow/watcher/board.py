@@ -12,7 +12,7 @@ from airflow.providers.common.compat.sdk import XCom
 from airflow.providers.common.compat.version_compat import AIRFLOW_V_3_0_PLUS
 
 from airflow_dql_lineage.airflow.task_memory import packed, unpacked
-from airflow_dql_lineage.airflow.watcher.report import Report
+from airflow_dql_lineage.airflow.watcher.report import Report, Verdict
 from airflow_dql_lineage.airflow.watcher.steps import FINISHED, States
 from airflow_dql_lineage.caches import cache_key
 
@@ -45,7 +45,21 @@ class Board:
     def ready_report(self, task_id: str) -> Report | None:
         """The report with which a try of the task can end."""
         report = self.report(task_id)
-        return report if report and report.is_ready and not self._is_outdated(report) else None
+        return report if report and self._can_end_with(report) else None
+
+    def has_passed(self, task_id: str) -> bool | None:
+        """Whether a leader can build on the task's nodes. None if they have yet to be built, and it may do that.
+
+        A task takes its report some time before it ends, so a taken one holds until the task is due again. If the
+        task is at work on a new try, it builds its nodes and those after them itself.
+        """
+        report = self.report(task_id)
+        if report and report.is_taken:
+            state = self.states(task_id).get(task_id)
+            if state in AT_WORK:
+                return report.verdict == Verdict.PASSED
+            return state == "success" if state in (*FINISHED, "up_for_retry") else None
+        return report.verdict == Verdict.PASSED if report and self._can_end_with(report) else None
 
     def publish(self, task_id: str, report: Report) -> None:
         self.write(_key("report", task_id), vars(report) | {"clears": self.clears})
@@ -88,6 +102,9 @@ class Board:
 
     def _claim_of(self, leader: str) -> Any:
         return self.read(_key("claim", leader)) or {"task_ids": [], "clears": None}
+
+    def _can_end_with(self, report: Report) -> bool:
+        return report.is_ready and not self._is_outdated(report)
 
     def _is_outdated(self, report: Report) -> bool:
         """Whether it is from before a clear of the shared run, which has yet to replace it."""

@@ -104,13 +104,7 @@ class DbtWatcherOperator(LeadingOperator):
         # A limit that the shared run does not have is meant for one node.
         if self.execution_timeout not in (None, self.dag.task_dict[self._steps.shared_run].execution_timeout):
             return [self._steps.by_id[self.task_id]]
-        board = self._board(context)
-
-        def passed(task_id: str) -> bool | None:
-            report = board.ready_report(task_id)
-            return report.verdict == Verdict.PASSED if report else None
-
-        return self._steps.led_by(self.task_id, self._links(), states, passed)
+        return self._steps.led_by(self.task_id, self._links(), states, self._board(context).has_passed)
 
     def _show(self, report: Report, context: Context, has_failed: bool) -> None:
         if report.leader != self.task_id and report.log:

@@ -84,7 +84,7 @@ class Steps:
     def led_by(self, leader: str, links: Links, states: States, passed: Callable[[str], bool | None]) -> list[Step]:
         """What a node's task builds: its own step, and all others that would otherwise have to start dbt after it.
 
-        `passed` tells of a task's report that is yet to be taken, and is None without one.
+        `passed` is `Board.has_passed`.
         """
         left_to_shared_run = () if states.get(self.shared_run) in FINISHED else self.shared(links)
         has_passed = _passed_by(leader, links, states)
