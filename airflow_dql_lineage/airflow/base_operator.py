@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from airflow.providers.common.compat.sdk import DAG, XComArg
+from airflow.providers.common.compat.version_compat import AIRFLOW_V_3_0_PLUS
 
 from airflow_dql_lineage import settings
 from airflow_dql_lineage.airflow.private_env import PrivateEnv, PrivatePartial, hide_default_env, with_hidden_env
@@ -151,6 +152,10 @@ class DbtBaseOperator(QuickOperator):
         if "airflow.providers.openlineage.plugins.listener" in sys.modules:
             # The listener forks for each of its hooks, and each fork would load this anew.
             import airflow_dql_lineage.airflow.task_events  # noqa: F401
+        if AIRFLOW_V_3_0_PLUS:
+            from airflow_dql_lineage.airflow.prompt_exit import free_slot_at_exit
+
+            free_slot_at_exit()
         task = super().prepare_for_execution()
         task.profile_config, task.env = copy(self.profile_config), None if self.env is None else PrivateEnv(self.env)
         return task

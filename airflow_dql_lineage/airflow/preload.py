@@ -10,7 +10,7 @@ from airflow.providers.common.compat.sdk import AirflowPlugin
 FORKING_COMMANDS = {"scheduler", "worker"}
 MODULES = (
     *("airflow.task_group", "airflow.watcher.wiring", "airflow.watcher.trigger"),
-    *("airflow.connections", "airflow.resume", "dbt.runner"),
+    *("airflow.connections", "airflow.prompt_exit", "airflow.resume", "dbt.runner"),
 )
 FOR_LINEAGE = ("airflow.watcher.carried_lineage", "airflow.reporter", "lineage.masking")
 
