@@ -4,7 +4,8 @@
 
 All contenders share one Airflow with the local executor, and take turns in each round. A first round, which is not
 counted, fills the caches. Each run starts with an empty warehouse, in a new database of the server. `idle` is the graph
-of our local mode with tasks that do nothing, which is what Airflow itself costs. CPU time is the whole machine's.
+of our local mode with tasks that do nothing, which is what Airflow itself costs. In `idle-prompt-exit` they free
+their slots as ours do. CPU time is the whole machine's.
 
 Cosmos has to be importable beside this package. To leave this environment as it is:
 
@@ -52,7 +53,8 @@ import json
 from airflow.sdk import DAG, BaseOperator
 
 class Idle(BaseOperator):
-    def execute(self, context): ...
+    def execute(self, context):
+        %s
 
 with DAG("{name}", max_active_tasks={slots}), open("{project}/../links.json") as file:
     links = json.load(file)
@@ -60,9 +62,11 @@ with DAG("{name}", max_active_tasks={slots}), open("{project}/../links.json") as
     for name, before in links.items():
         tasks[name].set_upstream([tasks[one] for one in before])
 """
+PROMPT_EXIT = "from airflow_dql_lineage.airflow.prompt_exit import free_slot_at_exit; free_slot_at_exit()"
 # By name, the package and the DAG file.
 CONTENDERS = {
-    "idle": ("", IDLE),
+    "idle": ("", IDLE % "pass"),
+    "idle-prompt-exit": ("", IDLE % PROMPT_EXIT),
     "one-task": ("airflow_dql_lineage", HEAD + '    dbt.DbtBuildOperator(task_id="build", project_dir="{project}")\n'),
     "watcher": ("airflow_dql_lineage", HEAD + GROUP % ("watcher", None)),
     "watcher-deferring": ("airflow_dql_lineage", HEAD + GROUP % ("watcher", "dict(deferrable=True)")),
@@ -164,7 +168,7 @@ def run_dag(name, project, cluster):
         "wall": (ended - began).total_seconds(),
         "cpu": cpu,
         "tasks": cluster.api("GET", f"{path}/taskInstances")["total_entries"],
-        "lineage": "" if name == "idle" else judge_lineage(cluster.airflow.events_file, project),
+        "lineage": "" if name.startswith("idle") else judge_lineage(cluster.airflow.events_file, project),
     }
 
 
@@ -184,8 +188,8 @@ def print_table(runs):
         cpu, lineage = statistics.median(run["cpu"] for run in own), min(run["lineage"] for run in own)
         print(f"| {name} | {own[0]['tasks']} | {wall[name]:.1f} | {spread} | {cpu:.0f} | {lineage} |")
     for name in (name for name in wall if name.startswith("watcher")):
-        if "idle" in wall:
-            print(f"{name} takes {wall[name] / (wall['idle'] + wall[BARE]):.2f} times idle and bare dbt together")
+        for idle in (idle for idle in wall if idle.startswith("idle")):
+            print(f"{name} takes {wall[name] / (wall[idle] + wall[BARE]):.2f} times {idle} and bare dbt together")
         if "cosmos-watcher" in wall:
             print(f"{name} is {wall['cosmos-watcher'] / wall[name]:.2f} times as fast as cosmos-watcher")
 
