@@ -5,14 +5,15 @@ from __future__ import annotations
 import json
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from airflow.providers.common.compat.sdk import conf
 from airflow.providers.common.compat.version_compat import AIRFLOW_V_3_0_PLUS
 
+from airflow_dql_lineage.airflow.guard import logging_faults
 from airflow_dql_lineage.dbt.errors import DbtRunError, FailedNode
 from airflow_dql_lineage.dbt.results import RELATION_TYPES, Describe, Json, Listener, NodeResult, Plan, Status
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from airflow_dql_lineage.dbt.runner import DbtRunner
 
 log = logging.getLogger(__name__)
+_guard = partial(logging_faults, log)
 
 RESULTS_KEY = "dbt_results"
 MOST_RESULT_BYTES = 64_000
@@ -167,11 +169,3 @@ def _store_rendered_fields(task: Any, task_instance: Any) -> None:
         from airflow.models.renderedtifields import RenderedTaskInstanceFields
 
         RenderedTaskInstanceFields(task_instance, render_templates=False).write()
-
-
-@contextmanager
-def _guard(purpose: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception:
-        log.exception("Could not %s; dbt is not affected", purpose)

@@ -2,10 +2,11 @@
 
 import logging
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
+from airflow_dql_lineage.airflow.guard import logging_faults
 from airflow_dql_lineage.airflow.task_memory import Memory
 from airflow_dql_lineage.caches import cache_key
 from airflow_dql_lineage.dbt.exact_selection import narrowed
@@ -17,6 +18,7 @@ from airflow_dql_lineage.dbt.results import Describe, Listener, NodeResult, Outc
 from airflow_dql_lineage.group.dependencies import PER_TASK, Dependencies, variables_read
 
 log = logging.getLogger(__name__)
+_guard = partial(logging_faults, log, "use the record by which a retry resumes")
 
 # The first is written once, and the second, which is small, whenever nodes have finished.
 NODES, RESULTS = "resume.nodes", "resume.results"
@@ -138,11 +140,3 @@ def _inputs(invocation: Invocation) -> dict[str, str]:
         "the environment variables": cache_key(variables),
         "the selection or flags": cache_key(invocation.command, invocation.flags, invocation.only),
     }
-
-
-@contextmanager
-def _guard() -> Iterator[None]:
-    try:
-        yield
-    except Exception:
-        log.exception("Could not use the record by which a retry resumes; dbt is not affected")

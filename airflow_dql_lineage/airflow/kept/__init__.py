@@ -11,13 +11,17 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any
+
+from airflow_dql_lineage.airflow.guard import logging_faults
 
 if TYPE_CHECKING:
     from airflow_dql_lineage.airflow.kept.keeper import Keeper
     from airflow_dql_lineage.airflow.provider import AirflowTask
 
 log = logging.getLogger(__name__)
+guard = partial(logging_faults, log, "keep lineage for Airflow's Lineage page")
 
 
 @contextmanager
@@ -65,11 +69,3 @@ def restore_earlier_tries(operator: Any, context: Mapping[str, Any]) -> None:
                 from airflow_dql_lineage.airflow.kept.keeper import restore
 
                 restore(context)
-
-
-@contextmanager
-def guard() -> Iterator[None]:
-    try:
-        yield
-    except Exception:
-        log.exception("Could not keep lineage for Airflow's Lineage page; the task is not affected")

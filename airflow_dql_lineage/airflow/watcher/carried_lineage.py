@@ -6,16 +6,17 @@ It comes out under the job names of local mode. Nothing here loads sqlglot. A fa
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from openlineage.client.event_v2 import InputDataset, Job, OutputDataset, RunEvent
 from openlineage.client.facet_v2 import tags_run
 from openlineage.client.serde import Serde
 
+from airflow_dql_lineage.airflow.guard import logging_faults
 from airflow_dql_lineage.airflow.outbox import delivering
 from airflow_dql_lineage.airflow.provider import AirflowTask, engine_facet
 from airflow_dql_lineage.airflow.task_events import TaskLineage, remember_datasets, send_running_event
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from airflow_dql_lineage.airflow.watcher.steps import Step
 
 log = logging.getLogger(__name__)
+_guard = partial(logging_faults, log, "report all lineage")
 
 _FACETS = ("job_facets", "run_facets", "result_facets")
 
@@ -137,11 +139,3 @@ def _from_json(fields: Json) -> NodeRun:
         listed = [tags_run.TagsRunFacetFields(**one) for one in tags["tags"]]
         run.run_facets = run.run_facets | {"tags": tags_run.TagsRunFacet(listed, producer=tags["_producer"])}
     return run
-
-
-@contextmanager
-def _guard() -> Iterator[None]:
-    try:
-        yield
-    except Exception:
-        log.exception("Lineage is incomplete; dbt is not affected")
