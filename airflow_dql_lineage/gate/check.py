@@ -11,7 +11,7 @@ from airflow_dql_lineage.explore.graph import Graph, Table
 from airflow_dql_lineage.explore.runs import History
 from airflow_dql_lineage.gate.edits import Edit, Version, edits, everything
 from airflow_dql_lineage.gate.failures import NOT_LISTED, Failures
-from airflow_dql_lineage.gate.moves import Place, moved
+from airflow_dql_lineage.gate.moves import with_moves
 from airflow_dql_lineage.gate.scope import within_reach
 from airflow_dql_lineage.gate.selection import NOTHING, as_selection, differing
 from airflow_dql_lineage.gate.unchanged import Unchanged
@@ -41,7 +41,7 @@ def check_against_events(old: Graph, connected: DbtProject, masker: Masker) -> C
     """What a project changes of the tables that events tell of."""
     places = [(table.dbt_id, *table.dbt_place) for table in old.tables.values() if table.dbt_id and table.dbt_place]
     latest = _latest_tables(old)
-    former = _with_moves({name: _as_former(table) for name, table in latest.items()}, places, connected)
+    former = with_moves({name: _as_former(table) for name, table in latest.items()}, places, connected.manifest)
     unchanged = Unchanged(old, latest)
     project = CompiledProject(connected, masker, former, guessed=(), is_unchanged=unchanged.proves)
     new = _side(project, project.events())
@@ -76,7 +76,7 @@ def check_projects(old: DbtProject, new: DbtProject, masker: Masker, *, select: 
     before = CompiledProject(old, masker, {}, rewritten, scope)
     old_side = _side(before, before.events())
     places = [(one, node.get("database"), node.get("schema")) for one, node in old.manifest.nodes.items()]
-    after = CompiledProject(new, masker, _with_moves(_former_of(before), places, new), rewritten, scope)
+    after = CompiledProject(new, masker, with_moves(_former_of(before), places, new.manifest), rewritten, scope)
     new_side = _side(after, after.events(before if old.relations.warehouse is new.relations.warehouse else None))
     versions = Version(before, old.variables), Version(after, new.variables)
     edited = dict(edits(*versions))
@@ -159,11 +159,6 @@ def _former_of(project: CompiledProject) -> FormerTables:
             is_view = config(project.manifest.nodes[unique_id]).get("materialized") in VIEWS
             former[unique_id] = FormerTable(traced.table.name.name, traced.table.columns, is_view)
     return former
-
-
-def _with_moves(former: FormerTables, places: Iterable[Place], new: DbtProject) -> FormerTables:
-    left = moved(places, new.manifest)
-    return {one: replace(table, is_left=True) if one in left else table for one, table in former.items()}
 
 
 def _without_unsteady_edges(diff: Diff, project: CompiledProject) -> Diff:

@@ -4,7 +4,7 @@ import csv
 import hashlib
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -90,9 +90,11 @@ class Version:
 
     def place(self, source: Json) -> object:
         """Where a source is. A database that the project also builds in belongs to the environment."""
-        database = None if source.get("database") in self._databases else source.get("database")
+        relations = self.project.relations
+        name = relations.name_of(source)
+        name = replace(name, database=None) if source.get("database") in self._databases else name
         files = (meta(source) | config(source)).get("external_location")
-        return database, source["schema"], source.get("identifier"), files
+        return relations.key(name), files
 
     def seed(self, node: Json) -> dict[str, bytes] | None:
         """A digest of each column of a seed, and of its number of rows. None if the file cannot be read."""

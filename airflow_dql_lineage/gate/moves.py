@@ -1,4 +1,4 @@
-"""The nodes that a change moves to another schema or database, where dbt builds them anew.
+"""Which table a node finds after a change: none if it has moved to another schema, and its old one if it is renamed.
 
 The two sides may be two environments, whose names differ with no change at all. When in doubt a node has not moved,
 since it is the table that stays which can fail a build.
@@ -6,15 +6,37 @@ since it is the table that stays which can fail a build.
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
-from airflow_dql_lineage.dbt.results import Json
+from airflow_dql_lineage.dbt.results import RELATION_TYPES, Json
+from airflow_dql_lineage.lineage.compiled_project import FormerTables
 from airflow_dql_lineage.lineage.manifest import Manifest, config, is_relation
 
 # A node's id, and the database and the schema of a table that it had.
 Place = tuple[str, str | None, str | None]
 # A node, and in lower case the name that its schema or its database had.
 Former = tuple[Json, str]
+
+
+def with_moves(former: FormerTables, places: Sequence[Place], new: Manifest) -> FormerTables:
+    """The former tables, with those marked that their nodes have left, and under the ids of nodes that inherit one."""
+    left = moved(places, new)
+    found = {one: replace(table, is_left=True) if one in left else table for one, table in former.items()}
+    orphans = {
+        _folded(database, schema, former[one].label): former[one]
+        for one, database, schema in places
+        if one in former and one not in new.nodes and not one.startswith("source.")
+    }
+    for one, node in new.nodes.items() if orphans else ():
+        if one not in former and node["resource_type"] in RELATION_TYPES:
+            name = _folded(node.get("database"), node["schema"], node.get("alias") or node["name"])
+            found |= {one: orphans[name]} if name in orphans else {}
+    return found
+
+
+def _folded(*parts: str | None) -> tuple[str, ...]:
+    return tuple((part or "").lower() for part in parts)
 
 
 def moved(places: Iterable[Place], new: Manifest) -> set[str]:

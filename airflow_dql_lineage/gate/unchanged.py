@@ -18,8 +18,10 @@ class Unchanged:
 
     def proves(self, node: Json, reads: Reads, former: Table) -> bool:
         """Whether the model's SQL, on the parents that it declares, makes the former table again."""
-        table = self._latest[node["unique_id"]]
-        if not table.query_digest or table.untraced or any(one.opaque or one.hooks for one in table.parents.values()):
+        table = self._latest.get(node["unique_id"])
+        if not table or not table.query_digest or table.untraced:
+            return False
+        if any(link.opaque or link.hooks for link in table.parents.values()):
             return False
         if table.query_digest != query_digest(node, node.get("compiled_code") or "", reads, former):
             return False

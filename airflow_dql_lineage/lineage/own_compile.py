@@ -158,7 +158,7 @@ def _changed_files(package: str, folder: Path, saved: _SavedParse) -> Iterator[s
 def _has_checksum(file: Path, checksum: str) -> bool:
     """dbt hashes most files without the space at their ends, and dbt_project.yml with plain line ends."""
     text = file.read_bytes().decode(errors="replace")
-    forms = text.strip(), text.replace("\r\n", "\n")
+    forms = text.strip(), text.replace("\r\n", "\n").replace("\r", "\n")
     return any(hashlib.sha256(form.encode()).hexdigest() == checksum for form in forms)
 
 

@@ -61,6 +61,7 @@ BEFORE = {
     "models/filtered/beside.sql": "select id, '{{ run_started_at }}' as stamp from {{ ref('ages') }}",
     "models/ledger.sql": incremental(f"select id, age {STG}"),
     "models/archived.sql": incremental(f"select id, age {STG}"),
+    "models/journal.sql": incremental(f"select id, age {STG}"),
     "models/totals.sql": "select sum(age) as age from {{ ref('ledger') }}",
     "models/strict.sql": incremental(f"select id {STG}", on_schema_change="fail"),
     "models/growing.sql": incremental(f"select id, age {STG}", on_schema_change="append_new_columns"),
@@ -73,12 +74,15 @@ BEFORE = {
     "snapshots/history.sql": snapshot("history", "id, age", ["age"]),
 }
 AFTER = {
+    "models/all.yml": BEFORE["models/all.yml"].replace("schema: main", "schema: MAIN"),
     "seeds/rates.csv": "code,rate\na,2\n",
     "models/stg.sql": "select id, amount / 1000 as euros, age from {{ source('raw', 'users') }}",
     "models/ages.sql": f"-- Tidied.\nWITH persons AS (SELECT * {STG})\nSELECT persons.id, age FROM persons",
     "models/filtered.sql": "select id, age from {{ ref('ages') }} where age > 2",
     "models/ledger.sql": incremental(f"select id, age as years {STG}"),
     "models/archived.sql": incremental(f"select id {STG}", schema="archive"),
+    "models/journal.sql": "{{ config(enabled=false) }}",
+    "models/diary.sql": incremental(f"select id {STG}", alias="journal"),
     "models/totals.sql": "select sum(years) as age from {{ ref('ledger') }}",
     "models/strict.sql": incremental(f"select id, age {STG}", on_schema_change="fail"),
     "models/growing.sql": incremental(f"select id {STG}", on_schema_change="append_new_columns"),
@@ -137,6 +141,7 @@ def test_each_failure_is_told_with_its_fix(answer):
     assert findings(answer) == {
         ("fails", "ledger", "its table has age, and its query does not", "ledger"),
         ("unresolved", "totals.age", "it reads years, which dbt does not add to an existing table", "ledger"),
+        ("fails", "journal", "its table has age, and its query does not", "diary"),
         ("fails", "strict", "its on_schema_change is fail, and its query and its table differ in age", "strict"),
         ("fails", "promised", "its contract has id, and its query does not", None),
         ("fails", "promised", "its query has key, and its contract does not", None),
@@ -181,7 +186,7 @@ def test_dbt_takes_the_selection_for_just_the_nodes_whose_data_can_differ(sides,
 
     every = {name.rpartition("/")[2].partition(".")[0] for name in BEFORE | AFTER} - {"profiles", "star", "all"}
     chosen = selected(sides[1])
-    assert every - chosen == {"codes", "ages", "beside", "inlined"}
+    assert every - chosen == {"codes", "ages", "beside", "inlined", "journal"}
     assert "not_null_inlined_euros" in chosen
     assert selected(sides[2]) == set()
 
@@ -207,7 +212,7 @@ def test_a_secret_is_masked_in_the_log_and_in_the_command_to_paste(sides):
     with project_at(sides[2], {"dataset_namespace": "duckdb://x"}).open() as (project, _):
         checked = check_against_events(read_graph([sides[0]]), project, Masker(mask, mask))
     assert any(gap.startswith("model.shop.fresh: *** not traced") for gap in checked.gaps)
-    assert {one.finding.refresh for one in checked.diff.changes if one.finding} == {None, "ledger", "***"}
+    assert {one.finding.refresh for one in checked.diff.changes if one.finding} == {None, "ledger", "diary", "***"}
 
 
 def test_a_selection_needs_two_projects(sides):

@@ -16,7 +16,7 @@ FILES = {
     "profiles.yml": PROFILES.replace("threads: 1", "keep_open: false"),
     ".dbtignore": "models/drafts/\n",
     "models/drafts/broken.sql": "{{",
-    "dbt_packages/tools/dbt_project.yml": "name: tools\r\nversion: '1.0'\r\n",
+    "dbt_packages/tools/dbt_project.yml": "name: tools\r\nversion: '1.0'\r",
     "dbt_packages/tools/macros/picked.sql": "{% macro picked() %}id, {{ var('more', 'cents') }}{% endmacro %}\r\n",
     "seeds/sales.csv": "id,cents\n1,250\n",
     "tests/fixtures/sold.csv": "cents\n250\n",
