@@ -81,7 +81,7 @@ def with_target(invocation: Invocation, target: Profile) -> Iterator[Invocation]
     with work_folder() as folder:
         file = folder / "profiles.yml"
         file.write_text(yaml.safe_dump({name: {"target": target_name, "outputs": outputs}}, width=10_000))
-        yield replace(invocation, profile=ProfileConfig(name, target_name, file), env=env)
+        yield replace(invocation, profile=ProfileConfig(name, target_name, file), env=env, named_as=target.named_as)
 
 
 def _adapter(connection: Any, wanted: str | None) -> str:

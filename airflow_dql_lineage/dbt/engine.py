@@ -153,7 +153,7 @@ class DriverEngine:
             if outcome.abort and "DbtUsageException" in outcome.abort.classes:
                 self._log_line(outcome.abort.text)  # The one error that dbtRunner does not print.
         if "plan" in progress:
-            outcome.plan = Plan(**progress["plan"])
+            outcome.plan = Plan(**progress["plan"], named_as=self._invocation.named_as)
             for listener in listeners:
                 listener.planned(outcome.plan, self.describe)
         for listener in listeners if results else ():

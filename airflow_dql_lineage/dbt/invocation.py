@@ -49,6 +49,8 @@ class Invocation:
     opener: Opener | None = None
     # The Airflow connection that the profile was made from. Messages name it in place of the temporary profiles.yml.
     made_from: str | None = None
+    # What that connection says of the warehouse's name and its profile cannot, as fields of a profile.
+    named_as: dict[str, Any] = field(default_factory=dict)
 
     def flag(self, *names: str) -> str | None:
         """The value that `flags` give last under one of these names."""

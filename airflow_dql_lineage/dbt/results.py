@@ -64,6 +64,8 @@ class Plan:
     is_whole: bool = False
     # The profile's `type`.
     adapter: str = ""
+    # What replaces fields of `connection` in datasets' names, as `Invocation.named_as` gives it.
+    named_as: Json = field(default_factory=dict, repr=False)
 
     @property
     def has_names(self) -> bool:

@@ -41,7 +41,7 @@ class DbtProject:
         manifest = Manifest(plan.manifest)
         name = manifest.metadata.get("project_name") or ""
         logical = (plan.connection["type"], name or "dbt", plan.target)
-        warehouse = Warehouse(plan.connection, logical, renames, dataset_namespace)
+        warehouse = Warehouse(plan.connection | plan.named_as, logical, renames, dataset_namespace)
         catalog = Catalog(describe, warehouse, stored_tables)
         return cls(manifest, Relations(warehouse, catalog, folder.absolute(), name), plan.target)
 

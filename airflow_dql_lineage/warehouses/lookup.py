@@ -13,6 +13,7 @@ Json = dict[str, Any]
 
 CONNECTION_NAME = "dql_lineage"
 RELATIONS_PER_QUERY = 100
+SELECT_ONE = "select 1"
 
 
 class Lookup:
@@ -24,6 +25,8 @@ class Lookup:
     runs_beside_dbt: ClassVar[bool] = True
     # SQL that gives the schemas in which a bare table name is looked for, joined by commas.
     search_path_query: ClassVar[str | None] = None
+    # SQL that shows whether the connection works. None where that is a job, or the warehouse may not take `select 1`.
+    check_query: ClassVar[str | None] = None
     # Words in the error about a relation that does not exist.
     missing_marks: ClassVar[tuple[str, ...]] = ()
     # Characters that keep us from asking about a name. dbt's macros paste names into SQL unescaped.
@@ -44,6 +47,11 @@ class Lookup:
     def query(cls, names: Sequence[Name]) -> str | None:
         """SQL that lists the columns of all these relations, if the warehouse has such. `tables_in` reads its rows."""
         return None
+
+    @classmethod
+    def queries(cls, names: Sequence[Name]) -> list[str]:
+        """Such SQL for each place that may list them, for a caller that runs the next while a relation is not found."""
+        return list(filter(None, [cls.query(names)]))
 
     def can_connect(self) -> bool:
         return True
@@ -73,7 +81,8 @@ class Lookup:
 
     def check_connection(self) -> None:
         """Raise if the connection is broken."""
-        self.rows("select 1")
+        if self.check_query:
+            self.rows(self.check_query)
 
     def end_transaction(self) -> None:
         """Many clients begin one unasked. Left open, it shows us an old catalog, and refuses all after an error."""
@@ -107,6 +116,7 @@ class OneByOne(Lookup):
     """For a warehouse whose cheapest source of columns tells of one relation, and whose sign-in is dear."""
 
     keeps_connection = True
+    check_query: ClassVar[str | None] = SELECT_ONE
 
     def groups(self, names: Sequence[Name]) -> Iterable[Sequence[Name]]:
         return ([name] for name in names)

@@ -76,6 +76,8 @@ class Profile:
         self.fields = dict(profile_args)
         # For what a client reads from its environment and dbt has no field for. Never a secret.
         self.env: dict[str, str] = {}
+        # What names the warehouse in lineage in place of the profile's fields, where the hook's name is not in those.
+        self.named_as: Fields = {}
 
     def add(self, **fields: Any) -> None:
         """Set those of the fields that have a value, and are not there yet in any spelling."""

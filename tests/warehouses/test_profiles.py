@@ -20,7 +20,7 @@ def test_the_adapter_signs_in_as_the_hook_does(name, answer_of):
     assert adapter["unknown_fields"] == []
     if case.has_hook:
         ours, theirs = adapter["sign_in"], answer_of("hook", name)["sign_in"]
-        if name.startswith("redshift through postgres"):
+        if name == "redshift through postgres: iam":
             ours = {"dbname": ours["database"]} | {key: ours[key] for key in ("host", "port", "user", "password")}
         assert ours == theirs
 

@@ -86,11 +86,14 @@ def test_bigquery_starts_no_job_reads_wildcards_and_outlives_a_missing_grant(tmp
     assert problems_of(events.last("paid")) == ["the columns of acme-shop.hr.salaries are unknown"]
 
 
-def test_a_plain_program_reads_wildcards_and_nested_fields_too(tmp_path):
+def test_a_plain_program_lists_no_dataset_and_reads_wildcards_and_nested_fields_too(tmp_path):
     files = {name: text for name, text in BIGQUERY_FILES.items() if "salaries" not in text}
+    files["models/users.sql"] = "select * from {{ source('raw', 'users') }}"
     with BigQuery(BIGQUERY_TABLES, forbidden=()) as server:
         program = wrapper(tmp_path, python=python_with("adapters"))
         events = run_dbt(project_on(tmp_path, server.target(), files), program=program).events
+    assert "datasets/raw/tables" not in server.requests
+    assert list(schemas(events)["acme-shop.raw.users"]) == ["id", "credit"]
     assert schemas(events)["acme-shop.raw.events_*"]["params"].startswith("ARRAY<STRUCT<`key` STRING")
     assert ("acme-shop.raw.events_*", "params", "acme-shop.marts.visits", "params") in events.column_edges
 

@@ -23,7 +23,7 @@ class Catalog:
         wanted = [name for name in names if self._lookup.can_name(name) and not self._is_unreadable(name)]
         tables: list[Json] = []
         answered: set[Name] = set()
-        if wanted and self._lookup.can_connect():
+        if wanted and self._lookup.can_connect() and not self._connection.is_backing_off:
             try:
                 with self._connection.in_use():
                     for group in self._lookup.groups(wanted):
@@ -33,7 +33,7 @@ class Catalog:
         return {"tables": tables, "unknown": [name for name in names if name not in answered]}
 
     def search_path(self) -> str | None:
-        if not self._lookup.search_path_query:
+        if not self._lookup.search_path_query or self._connection.is_backing_off:
             return None
         try:
             with self._connection.in_use():

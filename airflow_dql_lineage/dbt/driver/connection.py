@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import math
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from ...warehouses.lookup import CONNECTION_NAME, Lookup
+
+# The pause after each refusal in a row. After one more we stop: Snowflake and Redshift lock a user at the fifth.
+PAUSES_SECONDS = (0.0, 60.0)
 
 
 class OwnConnection:
@@ -18,6 +23,16 @@ class OwnConnection:
         self._lookup = lookup
         self._manager = lookup.adapter.connections
         self._connection: Any = None
+        self._refusals = 0
+        self._next_try_at = 0.0
+
+    @property
+    def is_backing_off(self) -> bool:
+        return time.monotonic() < self._next_try_at
+
+    def forget_refusals(self) -> None:
+        """The credentials have just been accepted, so trying them again locks nobody out."""
+        self._refusals, self._next_try_at = 0, 0.0
 
     @property
     def is_open(self) -> bool:
@@ -29,6 +44,12 @@ class OwnConnection:
         try:
             self._open()
             yield
+        except Exception:
+            pause = PAUSES_SECONDS[self._refusals] if self._refusals < len(PAUSES_SECONDS) else math.inf
+            self._refusals, self._next_try_at = self._refusals + 1, time.monotonic() + pause
+            raise
+        else:
+            self.forget_refusals()
         finally:
             if self.is_kept and self.is_open:
                 self._lookup.end_transaction()
@@ -39,7 +60,8 @@ class OwnConnection:
     def recover(self) -> bool:
         """Make the connection usable after an error. True if it had broken, so the question is worth another try.
 
-        A warehouse ends a session that has been idle for long, as ours is while dbt builds a slow model.
+        A warehouse ends a session that has been idle for long, as ours is while dbt builds a slow model. Raises if
+        the warehouse refuses a new one.
         """
         try:
             self._lookup.end_transaction()
@@ -49,6 +71,7 @@ class OwnConnection:
             self.close()
             self._manager.clear_thread_connection()
             self._open()
+            self._lookup.check_connection()  # Trino's client signs in only with a statement.
             return True
         return False
 

@@ -103,12 +103,17 @@ class Lookups:
         From then on, ours is open only during a lookup.
         """
         began = time.monotonic() - CLOSING_SECONDS
+        is_ours = threading.current_thread().name.startswith(_THREAD_NAME)
         try:
-            return open_one(*args, **kwargs)
+            opened = open_one(*args, **kwargs)
         except Exception:
             may_be_our_fault = self._connection.is_open or self._busy.locked() or self._ended_at > began
-            if threading.current_thread().name.startswith(_THREAD_NAME) or not may_be_our_fault:
+            if is_ours or not may_be_our_fault:
                 raise
+        else:
+            if not is_ours:
+                self._connection.forget_refusals()
+            return opened
         with nullcontext() if threading.current_thread() is self._cancelling else self._busy:
             if not self._given_up:
                 self._connection.is_kept = False

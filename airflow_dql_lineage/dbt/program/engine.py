@@ -173,7 +173,7 @@ class ProgramEngine:
         connection = (not is_guess and profile.connection()) or ({"type": metadata["adapter_type"]} if metadata else {})
         if lookups and lookups.search_path:
             connection["search_path"] = lookups.search_path
-        return replace(plan, manifest=finished.manifest, connection=connection)
+        return replace(plan, manifest=finished.manifest, connection=connection, named_as=self._invocation.named_as)
 
     def _compile(self, session: _Session, asked: str) -> tuple[list[str], bool]:
         """Have dbt answer questions. A target folder of its own leaves the run's artifacts as they are."""

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from airflow_dql_lineage.dbt.artifacts import ArtifactError, read_artifact, read_results
 from airflow_dql_lineage.dbt.results import RELATION_TYPES, Json, NodeResult
-from airflow_dql_lineage.warehouses.names import Name
+from airflow_dql_lineage.warehouses import kind_of
+from airflow_dql_lineage.warehouses.names import LetterCase, Name
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +33,7 @@ class Finished:
 
     def relations_concerned(self) -> Iterator[Name]:
         """The relations of the nodes that ran, and those that they declare to read."""
-        nodes = _nodes(self.manifest)
+        nodes, kind = _nodes(self.manifest), kind_of(self.manifest["metadata"]["adapter_type"])
         ran = {result.unique_id for result in self.results if result.ran}
         wanted, seen = sorted(ran), set(ran)
         for unique_id in wanted:  # The list grows meanwhile.
@@ -42,7 +43,8 @@ class Finished:
                 seen.update(parents)
                 wanted += parents
             if _is_relation(node):
-                yield Name(node.get("database"), node["schema"], node.get("identifier") or node["alias"])
+                name = _stored_name(node, kind.letter_case)
+                yield name if kind.has_databases or not name.database else kind.without_database(name)
 
 
 def read_finished(target: Path, command: str, succeeded: bool) -> Finished:
@@ -77,6 +79,16 @@ def read_finished(target: Path, command: str, succeeded: bool) -> Finished:
 
 def _nodes(manifest: Json) -> Json:
     return {unique_id: node for section in SECTIONS for unique_id, node in (manifest.get(section) or {}).items()}
+
+
+def _stored_name(node: Json, letter_case: LetterCase) -> Name:
+    """A node's relation as the warehouse spells it. Only `relation_name` tells which parts dbt writes in quotes."""
+    name = Name(node.get("database"), node["schema"], node.get("identifier") or node["alias"])
+    if letter_case is LetterCase.UPPER and (written := re.findall(r'"[^"]*"|[^".]+', node.get("relation_name") or "")):
+        *path, table = (part.strip('"') if part.startswith('"') else part.upper() for part in written)
+        database, schema = [None, None, *path][-2:]
+        return Name(database, schema, table)
+    return name.in_lower_case() if letter_case is LetterCase.ALWAYS_LOWER else name
 
 
 def _is_relation(node: Json) -> bool:

@@ -2,17 +2,19 @@
 
 import json
 import logging
-from collections import defaultdict
+import time
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
 from airflow_dql_lineage.dbt.program import questions
 from airflow_dql_lineage.dbt.program.profile import Told
+from airflow_dql_lineage.dbt.program.questions import Question
 from airflow_dql_lineage.dbt.results import Json
 from airflow_dql_lineage.warehouses import NAMING_FIELDS, kind_of
 from airflow_dql_lineage.warehouses.lookup import name_of, tables_in
-from airflow_dql_lineage.warehouses.names import Name
+from airflow_dql_lineage.warehouses.names import LetterCase, Name
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +26,8 @@ Parts = Sequence[str | None]
 
 # Linux takes 128 KiB in one variable.
 MOST_CHARACTERS = 100_000
-MOST_FAILURES = 3
+# How long the starts that fail may take in all.
+MOST_SECONDS_LOST = 300
 # dbt prints this in place of a secret, and the template in place of a variable that is not set.
 HIDDEN = "*****"
 
@@ -37,72 +40,102 @@ class Lookups:
         self.told: Told | None = None
         self.search_path: str | None = None
         self._compile = compile_inline
-        self._lookup = kind_of(adapter).lookup
+        self._kind = kind_of(adapter)
         self._about_target = {"fields": ["name", "profile_name", "type", *NAMING_FIELDS], "env": variables}
-        self._tables: dict[Name, list[Json]] = defaultdict(list)
+        self._tables: dict[Name, list[Json]] = {}
         self._asked: set[Name] = set()
-        self._answered: set[Name] = set()
-        self._failures = 0
+        # For each name, the questions about it that have had no answer.
+        self._open: dict[Name, int] = {}
+        self._seconds_lost = 0.0
+        self._given_up = False
 
     def begin(self, expected: Iterable[Name] | None) -> None:
         """Ask for the target, and for the relations that will be wanted. With None, the warehouse is left alone."""
-        query = self._lookup.search_path_query if expected is not None else None
-        self._ask([*([({"sql": query}, [])] if query else []), *self._new_questions(expected or ())])
+        query = self._kind.lookup.search_path_query if expected is not None else None
+        self._ask([*([questions.query(query)] if query else []), *self._new_questions(expected or ())])
 
     def describe(self, names: Sequence[Parts]) -> Json:
         if new := self._new_questions(names):
             self._ask(new)
+        keys = list(map(self._key, names))
         return {
-            "tables": [table for name in names for table in self._tables.get(_key(name), ())],
-            "unknown": [name for name in names if _key(name) not in self._answered],
+            "tables": [table for key in keys for table in self._tables.get(key, ())],
+            "unknown": [
+                name
+                for name, key in zip(names, keys, strict=True)
+                if key not in self._tables and self._open.get(key, 1)
+            ],
         }
 
-    def _new_questions(self, names: Iterable[Parts]) -> list[tuple[Json, list[Name]]]:
-        new = {_key(name): _name(name) for name in names if _key(name) not in self._asked}
-        self._asked.update(new)
-        return list(questions.questions_about(self._lookup, new.values()))
+    def _key(self, parts: Parts) -> Name:
+        """A query finds a table in any letter case. A file, or a name whose case counts, is asked for as it is."""
+        name = _name(parts)
+        is_exact = not name.schema or self._kind.letter_case in (LetterCase.UPPER, LetterCase.KEPT)
+        return name if is_exact else name.in_lower_case()
 
-    def _ask(self, pending: list[tuple[Json, list[Name]]]) -> None:
-        """A question that fails ends that start of dbt. It is dropped, and the next start takes the rest."""
-        while self._failures < MOST_FAILURES:
-            batch = _fitting([question for question, _ in pending])
+    def _new_questions(self, names: Iterable[Parts]) -> list[Question]:
+        new = {self._key(name): _name(name) for name in names if self._key(name) not in self._asked}
+        self._asked.update(new)
+        pending = list(questions.questions_about(self._kind, new.values()))
+        self._open.update(Counter(self._key(name) for question in pending for name in question.names))
+        return pending
+
+    def _ask(self, pending: list[Question]) -> None:
+        """A question that fails ends that start of dbt. It is dropped, and the next start takes the rest.
+
+        If the connection itself fails there is no next start, since a wrong password tried again can lock the user.
+        """
+        while not self._given_up:
+            began = time.monotonic()
+            check = [questions.connection_check(self._kind)] if pending else []
+            batch = _fitting([question.text for question in (*check, *pending)])
             lines, may_go_on = self._compile(json.dumps({**self._about_target, "questions": batch}))
             about_target, *answers = _answers(lines) or [None]
             if about_target:
                 self.told = Told(_visible(about_target["target"]), _visible(about_target["env"]))
-            for (_, names), rows in zip(pending, answers, strict=False):
-                self._take(names, rows)
-            if has_failed := not about_target or len(answers) < len(batch):
+            for question, rows in zip(pending, answers[1:], strict=False):
+                self._take(question.names, rows)
+            pending = pending[max(len(answers) - 1, 0) :]
+            if not about_target or len(answers) < len(batch):
                 log.warning("dbt could not list some relations' columns, so they are inferred where that can be done")
-                self._failures += 1 if about_target and may_go_on else MOST_FAILURES
-            if not (pending := pending[len(answers) + has_failed :]):
+                self._seconds_lost += time.monotonic() - began
+                self._given_up = not (answers and may_go_on) or self._seconds_lost > MOST_SECONDS_LOST
+                pending = _without_first(pending)
+            if not (pending := [one for one in pending if not self._is_settled(one)]):
                 return
+
+    def _is_settled(self, question: Question) -> bool:
+        return bool(question.names) and all(self._key(name) in self._tables for name in question.names)
 
     def _take(self, names: list[Name], rows: list[list[str | None]]) -> None:
         if not names:
             self.search_path = rows[0][0]
         elif HIDDEN not in json.dumps([[*row[:3], row[4]] for row in rows]):
-            self._answered.update(map(_key, names))
+            for name in names:
+                self._open[self._key(name)] -= 1
+            found = defaultdict(list)
             for table in tables_in(rows):
                 # The adapter may spell the database otherwise, or have none. A question is about one database.
-                self._tables[_key(name_of(table)._replace(database=names[0].database))].append(table)
+                found[self._key(name_of(table)._replace(database=names[0].database))].append(table)
+            for key, tables in found.items():
+                self._tables.setdefault(key, tables)
 
 
 def _name(parts: Parts) -> Name:
     return Name(parts[0], parts[1], str(parts[2]))
 
 
-def _key(parts: Parts) -> Name:
-    """Tables are looked for in any case, and files as they are written."""
-    name = _name(parts)
-    return name.in_lower_case() if name.schema else name
+def _without_first(pending: list[Question]) -> list[Question]:
+    """Drop the question that failed. Those about its schema go last, since they are the likeliest to fail too."""
+    places = {name[:2] for question in pending[:1] for name in question.names}
+    return sorted(pending[1:], key=lambda question: any(name[:2] in places for name in question.names))
 
 
 def _fitting(pending: list[Json]) -> list[Json]:
     size = 0
     for count, question in enumerate(pending):
         size += len(json.dumps(question))
-        if count and size > MOST_CHARACTERS:
+        if count > 1 and size > MOST_CHARACTERS:  # The first only checks the connection.
             return pending[:count]
     return pending
 

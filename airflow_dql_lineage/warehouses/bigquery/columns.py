@@ -15,6 +15,7 @@ class BigQueryLookup(OneByOne):
     # The client pastes a name into a URL.
     unsafe_marks = "/?#%\\`"
     type_attribute = "data_type"
+    check_query = None
 
     def table(self, name: Name) -> list[Json]:
         table = self.adapter.connections.get_bq_table(*name)
@@ -31,9 +32,6 @@ class BigQueryLookup(OneByOne):
 
     def is_missing(self, error: Exception) -> bool:
         return getattr(error, "code", None) == 404
-
-    def check_connection(self) -> None:
-        """There is no session that could break, and a query would be a job."""
 
 
 def _type_of(field: dict[str, Any]) -> str:

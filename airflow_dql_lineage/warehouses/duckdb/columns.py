@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
-from ..lookup import Json, Lookup, by_database, described, entry, is_among, literal, tables_in
+from ..lookup import SELECT_ONE, Json, Lookup, by_database, described, entry, is_among, literal, tables_in
 from ..names import Name
 from . import files
 
 
 class DuckDbLookup(Lookup):
     unsafe_marks = ""
+    check_query = SELECT_ONE
 
     @classmethod
     def can_name(cls, name: Name) -> bool:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from ..lookup import Json, Lookup, by_database, is_among, literal, tables_in
+from ..lookup import SELECT_ONE, Json, Lookup, by_database, is_among, literal, tables_in
 from ..names import Name
 
 
 class PostgresLookup(Lookup):
     keeps_connection = True
+    check_query = SELECT_ONE
     # Roles and databases have settings of their own for this, which the profile does not show.
     search_path_query = "select array_to_string(current_schemas(false), ',') as path"
     unsafe_marks = "\\"

@@ -36,8 +36,25 @@ def add_server(profile: Profile, connection: Connection) -> None:
     )
 
 
+def name_as_redshift(profile: Profile, connection: Connection) -> None:
+    """Name the warehouse as `PostgresHook` does with `redshift`: by its cluster and its AWS connection's region.
+
+    Call this before the server is added. Without a region there, or with a host in `profile_args`, the host tells.
+    """
+    if connection.conn_type != "postgres" or not connection.switch("redshift"):
+        return
+    profile.named_as["type"] = "redshift"
+    if not profile.has("port"):
+        profile.named_as["port"] = connection.port or 5439
+    aws = connection.find_other(connection.extra.get("aws_conn_id", "aws_default"))
+    cluster = connection.extra.get("cluster-identifier") or (connection.host or "").partition(".")[0]
+    if cluster and aws and (region := aws.extra.get("region_name")) and not profile.has("host"):
+        profile.named_as.update(host=f"{cluster}.{region}", cluster_id=cluster, region=region)
+
+
 def _fill(profile: Profile, connection: Connection) -> None:
     _refuse_what_dbt_lacks(profile, connection)
+    name_as_redshift(profile, connection)
     add_server(profile, connection)
     profile.add(port=5432, password="", role=_role(connection))
     profile.add(**connection.extras("sslmode", "sslcert", "sslkey", "sslrootcert"))

@@ -14,6 +14,12 @@ class RedshiftLookup(PostgresLookup):
     def query(cls, names: Sequence[Name]) -> None:  # type: ignore[override]
         """No one query lists them all."""
 
+    @classmethod
+    def queries(cls, names: Sequence[Name]) -> list[str]:
+        return [
+            query(names) for query in (PostgresLookup.query, _late_binding_views, _spectrum_tables, _other_database)
+        ]
+
     def tables(self, names: Sequence[Name]) -> Iterator[Json]:
         is_here = str(names[0].database).lower() == self.adapter.config.credentials.database.lower()
         queries = (PostgresLookup.query, _late_binding_views, _spectrum_tables) if is_here else (_other_database,)
@@ -42,7 +48,8 @@ def _late_binding_views(names: Sequence[Name]) -> str:
         select current_database(), view_schema, view_name, null, col_name, col_type, null
         from pg_get_late_binding_view_cols()
             cols(view_schema name, view_name name, col_name name, col_type varchar, col_num int)
-        where {is_among(names, "view_schema", "view_name")}
+        where lower(current_database()) = lower({literal(str(names[0].database))})
+            and {is_among(names, "view_schema", "view_name")}
         order by col_num
     """
 

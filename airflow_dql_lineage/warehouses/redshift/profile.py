@@ -1,6 +1,6 @@
 """A dbt-redshift profile from a connection, as `RedshiftSQLHook` or `PostgresHook` reads it."""
 
-from airflow_dql_lineage.warehouses.postgres.profile import add_server
+from airflow_dql_lineage.warehouses.postgres.profile import add_server, name_as_redshift
 from airflow_dql_lineage.warehouses.profile_rule import (
     UNUSED_HOST,
     Connection,
@@ -16,6 +16,7 @@ USE_INSTEAD = 'Use a password, access keys or a named AWS profile, or choose dbt
 
 
 def _fill(profile: Profile, connection: Connection) -> None:
+    name_as_redshift(profile, connection)
     profile.add(region=connection.extra.get("region"))
     if profile.has("method", "password"):
         add_server(profile, connection)

@@ -65,7 +65,8 @@ def _our_target(case, folder):
 
 def _written(target, folder, env):
     with with_target(invocation(folder, profile=ProfileConfig("shop", "prod")), target) as connected:
-        return {"file": connected.profile.profiles_yml_filepath.read_text(), "env": env | connected.env}
+        file = connected.profile.profiles_yml_filepath.read_text()
+        return {"file": file, "env": env | connected.env, "named_as": connected.named_as}
 
 
 def _ask(environment, script, questions, folder):

@@ -38,7 +38,7 @@ def answer(question):
     return {
         "sign_in": None if question.get("only_loads") else clients.sign_in_of(connect),
         "unknown_fields": sorted(target.keys() - known),
-        "fields": kind.as_written(kind.connection(credentials), lambda: target),
+        "fields": kind.as_written(kind.connection(credentials), lambda: target) | question["named_as"],
         "file": question["file"],
         "env": question["env"],
     }

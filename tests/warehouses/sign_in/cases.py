@@ -122,6 +122,7 @@ REDSHIFT = {
 }
 # The hook's client is another than the adapter's here, so only the user and password compare.
 through_postgres = cases_of("postgres", {"iam": True}, schema="shop", login="me")
+BY_PASSWORD = {"iam": False, "redshift": True}
 REDSHIFT_THROUGH_POSTGRES = {
     "iam": through_postgres(
         {"user": "IAM:me", "password": f"{FOR_CLUSTER} AIRFLOW:hunter-aws"},
@@ -129,6 +130,15 @@ REDSHIFT_THROUGH_POSTGRES = {
         host=CLUSTER,
         aws=AWS,
         profile_args={"type": "redshift"},
+    ),
+    "password": through_postgres(AS_USER, BY_PASSWORD, password="hunter2", host=CLUSTER, port=5439, aws=IN_REGION),
+    "password, through a tunnel": through_postgres(
+        AS_USER,
+        BY_PASSWORD | {"cluster-identifier": "main"},
+        password="hunter2",
+        host="tunnel.invalid",
+        port=15439,
+        aws=IN_REGION,
     ),
 }
 
