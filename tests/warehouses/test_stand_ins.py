@@ -88,7 +88,7 @@ def test_bigquery_starts_no_job_reads_wildcards_and_outlives_a_missing_grant(tmp
 
 def test_a_plain_program_lists_no_dataset_and_reads_wildcards_and_nested_fields_too(tmp_path):
     files = {name: text for name, text in BIGQUERY_FILES.items() if "salaries" not in text}
-    files["models/users.sql"] = "select * from {{ source('raw', 'users') }}"
+    files["models/paid.sql"] = "select * from {{ source('raw', 'users') }}"
     with BigQuery(BIGQUERY_TABLES, forbidden=()) as server:
         program = wrapper(tmp_path, python=python_with("adapters"))
         events = run_dbt(project_on(tmp_path, server.target(), files), program=program).events
