@@ -1,5 +1,6 @@
 import os
 import tempfile
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -16,6 +17,7 @@ os.environ.update(
     AIRFLOW_HOME=HOME.name,
     XDG_CACHE_HOME=os.environ.get("XDG_CACHE_HOME", f"{HOME.name}/cache"),
     UV_CACHE_DIR=os.environ.get("UV_CACHE_DIR", os.path.expanduser("~/.cache/uv")),  # noqa: PTH111
+    PYTHONPATH=str(Path(__file__).parent / "support" / "startup"),
     DBT_SEND_ANONYMOUS_USAGE_STATS="false",
     DO_NOT_TRACK="1",
     SCARF_NO_ANALYTICS="true",
