@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from sqlglot import exp
 
@@ -38,7 +39,12 @@ _ROLE_OF_ARGUMENT: dict[type[exp.Expr], dict[str, Role]] = {
 
 
 def is_hash(node: exp.Expr) -> bool:
-    return isinstance(node, exp.Func) and _HASH.fullmatch(function_name(node).replace("_", "")) is not None
+    return isinstance(node, exp.Func) and _is_hash_name(function_name(node))
+
+
+@lru_cache(maxsize=1024)
+def _is_hash_name(name: str) -> bool:
+    return _HASH.fullmatch(name.replace("_", "")) is not None
 
 
 def own_role(node: exp.Expr) -> Role:

@@ -31,6 +31,9 @@ def _project(item: exp.Expr, scope: Scope) -> list[Field]:
     rules = scope.rules
     alias = rules.stored(item.args["alias"]) if isinstance(item, exp.Alias) else ""
     node = item.this if isinstance(item, exp.Alias | exp.Aliases) else item
+    if type(node) is exp.Column and type(node.this) is exp.Identifier and not scope.overrides:  # Most items are.
+        value = evaluate(node, scope)
+        return [Field(alias, value) if alias else Field(rules.stored(node.this), value, words=(node.name.lower(),))]
     if stars.is_star(node) or isinstance(node, exp.Apply):
         return _starred(node, alias, scope)
     if isinstance(item, exp.Aliases):

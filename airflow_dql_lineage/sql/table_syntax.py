@@ -211,6 +211,9 @@ def _model_argument(tokens: _Tokens, index: int) -> None:
     if is_call and tokens.word(index - 4) in ("ML", "AI") and tokens.argument_end(index) > index + 1:
         tokens.make_string(index, tokens.argument_end(index))
         tokens[index - 2 : index - 1] = _made((TokenType.VAR, f"model_{tokens[index - 2].text}"))
+        if tokens.kind(table := index + 2) is TokenType.TABLE:  # Older releases refuse it in an unknown function.
+            end = tokens.argument_end(table)
+            tokens[table:end] = [*_made(*_SELECT_ALL, _FROM), *tokens[table + 1 : end], *_made(_CLOSE)]
 
 
 def _spread(tokens: _Tokens, index: int) -> None:
