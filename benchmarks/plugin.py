@@ -105,17 +105,18 @@ def xcoms(dag_id: str, runs: list[list], days: int):
         for place, events in enumerate(of_task):
             if id(events) in failing:
                 recording.add([events[0], as_failure(events[1])])
-                failures[failing[id(events)]] = place, recording.runs.entries[""][-1]
-        parts.add(recording.new_parts(()))
-        week, whole = None, json.dumps(parts.value())
+                failures[failing[id(events)]] = place, recording.runs.entries[""][-1], recording.new_parts(())
+        week = None
         for day in range(days):
             when = datetime.now(UTC) - timedelta(days=days - day)
             row = {"number": day, "dag_id": dag_id, "run_id": f"day{day}", "task_id": task_id, "time": when}
-            if week != (week := records.week_of(when)):
-                yield row | {"key": records.parts_key(writer, week), "value": whole}
-            of_day = list(entries)
+            is_first = week != (week := records.week_of(when))
+            of_day, added = list(entries), Parts("benchmark", list(parts.chunks) if is_first else [])
             if day in failures:
-                of_day[failures[day][0]] = failures[day][1]
+                place, of_day[place], new_parts = failures[day]
+                added.add(new_parts)
+            if added.chunks:
+                yield row | {"key": records.parts_key(writer, week), "value": json.dumps(added.value())}
             kept = Runs(week, holes.as_microseconds(when), 1, {"": of_day})
             yield row | {"key": records.runs_key(writer, kept.shape()), "value": json.dumps(kept.value())}
 
@@ -158,12 +159,13 @@ def open_page(browser, server: ApiServer, dag_id: str) -> tuple[float, float]:
     began = time.perf_counter()
     try:
         page.goto(f"{server.url}/dql-lineage/?dag_id={dag_id}", timeout=120_000)
-        page.wait_for_selector(".card")
-        page.evaluate(PAINTED)
+        # The page draws as it loads. A locator would add a tenth of a second, for Playwright's own scripts.
+        cards = page.evaluate(f"() => ({PAINTED})().then(() => document.querySelectorAll('.card').length)")
         seconds = time.perf_counter() - began
     finally:
         done.set()
         asking.join()
+    assert cards, "No table was drawn."
     assert not page.get_by_label("Notices").count(), page.get_by_label("Notices").inner_text()
     page.close()
     return seconds, max(others)

@@ -1,7 +1,7 @@
 """Makes the graph from the runs that count."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import replace
 from functools import lru_cache
 
@@ -139,35 +139,47 @@ class _Builder:
 
     def _add_links(self, table: Table, merged: Merged, hook: str) -> None:
         lineage = self._facet(merged.outputs[table.key], "columnLineage", spec.ColumnLineage)
-        inputs = {(namespace, name.lower()): (namespace, name) for namespace, name in merged.inputs}
-        edges: dict[Key, list[Edge]] = {key: [] for key in merged.inputs}
         own_hook = table.dbt_id or table.name
-
-        def add(sources: Iterable[spec.InputField], target: str | None, is_masked: bool = False) -> None:
-            for source in sources:
-                key = source.namespace, source.name
-                if key not in edges:
-                    key = inputs.get((key[0], key[1].lower()), key)
-                    self._tables.setdefault(key, Table(key, kind_of(key, None)))
-                column = self._tables[key].spelling(source.field)
-                for flow, use, is_by_hook in _flows(source.transformations or (), target is None, is_masked):
-                    edges.setdefault(key, []).append(Edge(column, target, flow, use, own_hook if is_by_hook else hook))
-
-        for name, column in lineage.fields.items():
-            add(column.input_fields, table.spelling(name), column.transformation_type == "MASKED")
-        add(lineage.dataset or (), None)
+        targets = [name if name in table.columns else table.spelling(name) for name in lineage.fields]
+        edges = self._edges(lineage, targets, merged.inputs, (hook, own_hook))
         edges.pop(table.key, None)
         for key, found in edges.items():
             is_for_hook = "dbt_hook" in merged.inputs.get(key, ())
-            link = _link(table, key, [own_hook if is_for_hook else hook, *(edge.hook for edge in found)])
+            link = _link(table, key, [own_hook if is_for_hook else hook, *{edge.hook for edge in found}])
             link.edges = list(dict.fromkeys(link.edges + found))
             # Only lineage that lists its keys, beside a schema, can show that no column of an input is used.
             link.opaque |= not lineage.fields or not (found or (table.columns and lineage.dataset is not None))
             link.opaque |= is_for_hook and not found
         if lineage.fields:
-            traced = set(map(table.spelling, lineage.fields))
-            traced -= set(table.untraced if hook else ())
+            traced = set(targets) - set(table.untraced if hook else ())
             table.untraced = [name for name in table.columns if name not in traced]
+
+    def _edges(
+        self, lineage: spec.ColumnLineage, targets: list[str], inputs: Collection[Key], hooks: tuple[str, str]
+    ) -> dict[Key, list[Edge]]:
+        """By parent. `hooks` are whose the edges of the job's query are, and whose those of its own hooks.
+
+        The inner loop runs for each edge of the graph, so it looks up only what differs from the edge before.
+        """
+        edges: dict[Key, list[Edge]] = {key: [] for key in inputs}
+        by_lower_name = {(namespace, name.lower()): (namespace, name) for namespace, name in inputs}
+        keys = spec.OutputField(tuple(lineage.dataset or ()))
+        namespace = name = last_form = None
+        for target, column in [*zip(targets, lineage.fields.values(), strict=True), (None, keys)]:
+            is_key, is_masked = target is None, column.transformation_type == "MASKED"
+            for source in column.input_fields:
+                if source.name != name or source.namespace != namespace:
+                    key = namespace, name = source.namespace, source.name
+                    if key not in edges:
+                        key = by_lower_name.get((namespace, name.lower()), key)
+                        self._tables.setdefault(key, Table(key, kind_of(key, None)))
+                    parent, found = self._tables[key], edges.setdefault(key, [])
+                field = source.field if source.field in parent.columns else parent.spelling(source.field)
+                if (form := (source.transformations or (), is_key, is_masked)) != last_form:
+                    last_form, flows = form, _flows(*form)
+                for flow, use, is_by_hook in flows:
+                    found.append(Edge(field, target, flow, use, hooks[is_by_hook]))
+        return edges
 
     def _add_checks(self, builders: dict[Key, list[Job]]) -> None:
         ended = [[merged for merged in job.runs if merged.run.state != "running"][-1:] for job in self._jobs]

@@ -1,10 +1,10 @@
 """The graph as the page's scripts read it."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from airflow_dql_lineage.explore.graph import Check, Column, Graph, Key, LastRun, NotRefreshed, Table, TaskRun
+from airflow_dql_lineage.explore.graph import Check, Column, Graph, Key, LastRun, Link, NotRefreshed, Table, TaskRun
 from airflow_dql_lineage.explore.tag_flow import InheritedTag, inherited_tags
 
 Json = dict[str, Any]
@@ -58,37 +58,37 @@ class PageData:
             "tags": table.tags,
             "tasks": [[*task, is_own] for task, is_own in table.tasks.items()],
             "checks": list(map(self._check, table.checks.values())),
-            "columns": [self._column(table, name) for name in own],
+            "columns": self._column_list(table),
             "untraced": [own[name] for name in table.untraced],
             "links": self._parents(table),
         }
 
     def _parents(self, table: Table) -> list[Json]:
-        own = self._columns[table.key]
+        targets: dict[str | None, int] = {None: WHOLE_TABLE, **self._columns[table.key]}  # type: ignore[dict-item]
         return [
-            {
-                "parent": self._places[key],
-                "opaque": link.opaque,
-                "edges": [
-                    [self._columns[key][source], WHOLE_TABLE if target is None else own[target], flow]
-                    + ([use] if use else [])
-                    for source, target, flow, use in dict.fromkeys(edge[:4] for edge in link.edges)
-                ],
-            }
+            {"parent": self._places[key], "opaque": link.opaque, "edges": _edges(link, self._columns[key], targets)}
             for key, link in sorted(table.parents.items())
             if key in self._places
         ]
 
-    def _column(self, table: Table, name: str) -> list[Any]:
-        column, tags = table.columns.get(name) or Column(), self._inherited[table.key].get(name, ())
-        if not (tags or column.description or column.tags):
-            return [name, column.type]
-        inherited = [
+    def _column_list(self, table: Table) -> list[tuple[object, ...]]:
+        columns, inherited = (
+            dict.fromkeys(self._columns[table.key], Column()) | table.columns,
+            self._inherited[table.key],
+        )
+        return [
+            (name, column.type, column.description, column.tags, self._origins(inherited.get(name, ())))
+            if column.description or column.tags or name in inherited
+            else (name, column.type)
+            for name, column in columns.items()
+        ]
+
+    def _origins(self, tags: Iterable[InheritedTag]) -> list[list[object]]:
+        return [
             [tag, self._places[origin.key], self._columns[origin.key][origin.column or ""], is_hashed]
             for tag, origin, is_hashed in tags
             if origin.key in self._places
         ]
-        return [name, column.type, column.description, column.tags, inherited]
 
     def _run(self, run: LastRun | None) -> Json | None:
         if not run:
@@ -119,6 +119,15 @@ class PageData:
     def _task_run(self, task: TaskRun) -> Json:
         url, log_url = (self._links and self._links(task)) or (None, None)
         return _given(dag=task.dag_id, run=task.run_id, task=task.task_id, url=url, logUrl=log_url)
+
+
+def _edges(link: Link, sources: dict[str, int], targets: dict[str | None, int]) -> list[tuple[object, ...]]:
+    edges: list[tuple[object, ...]] = [
+        (sources[source], targets[target], flow, use) if use else (sources[source], targets[target], flow)
+        for source, target, flow, use, _ in link.edges
+    ]
+    # A hook's edge may repeat another.
+    return list(dict.fromkeys(edges)) if link.hooks else edges
 
 
 def _given(**fields: object) -> Json:

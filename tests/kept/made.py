@@ -65,20 +65,19 @@ class Table:
 
 
 def selected(rows):
-    """From the newest row of each key, as the plugin's query finds it."""
+    """The selection and its parts, from the newest row of each key, as the plugin's query finds it."""
     newest = {}
     for row in rows:
         if row.key.startswith(records.RUNS_KEY):
             newest.setdefault((row.dag_id, row.task_id, row.key), row)
     found = selection.select(newest.values())
     wanted = found.parts_keys()
-    found.add_parts(row for row in rows if (row.dag_id, row.key) in wanted)
-    return found
+    return found, list(selection.sound_parts(row for row in rows if (row.dag_id, row.key) in wanted))
 
 
 def graph_of(found):
     """And the notices."""
-    restoration, history = Restoration(found), History()
+    restoration, history = Restoration(*found), History()
     history.read(restoration.events())
     graph = build_graph(history)
     assert not history.faults
@@ -87,7 +86,7 @@ def graph_of(found):
 
 def restore(rows):
     """The events and the notices."""
-    restoration = Restoration(selected(rows))
+    restoration = Restoration(*selected(rows))
     return [json.loads(text) for _, text in restoration.events()], restoration.notices
 
 

@@ -5,15 +5,15 @@ resumed in a retry. `watched` is a group in watcher mode, in which the retry of 
 """
 
 import gzip
-import io
 import json
 import subprocess
 import sys
 from pathlib import Path
 
+import msgspec
 import pytest
 
-from airflow_dql_lineage.airflow.kept.answers import Question, answer
+from airflow_dql_lineage.airflow.kept.answers import Question
 from airflow_dql_lineage.airflow.kept.selection import Row
 from tests.kept.made import graph_of, selected
 
@@ -53,8 +53,9 @@ def test_it_has_the_task_run_behind_each_table(tables):
 
 
 def test_the_page_links_below_airflows_own_path_and_says_if_nothing_is_kept_any_more(selection):
-    answer(Question("page", "/team/airflow", "Keeping is off.", is_switched_off=True), selection, out := io.BytesIO())
-    page = gzip.decompress(out.getvalue()).decode()
+    question = Question("page", "/team/airflow", "Keeping is off.", is_switched_off=True)
+    request = msgspec.json.Encoder().encode_lines([(question, selection[0]), *selection[1]])
+    page = gzip.decompress(subprocess.check_output([sys.executable, "-m", Question.__module__], input=request)).decode()
     assert '"/team/airflow/dags/mapped/runs/manual__' in page and "/tasks/run/mapped/0?try_number=2" in page
     assert "Keeping is off. This is from earlier runs." in page
 

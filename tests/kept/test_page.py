@@ -229,3 +229,13 @@ def test_a_record_that_is_damaged_or_too_large_is_skipped_with_a_notice(cluster)
             session.execute(insert, {"key": f"{RUNS_KEY}{name}.shape", "value": json.dumps(value)})
     page = cluster.get(ROUTES[0], "watched").text
     assert all(text in page for text in ("is skipped: it is damaged", "it is larger than 32 MiB", "main.late"))
+
+
+@pytest.mark.parametrize(("first", "seconds", "status"), [("no question", 120, 500), (None, 0, 503)])
+def test_a_process_that_fails_or_is_late_ends_the_request_though_parts_are_unsent(first, seconds, status, monkeypatch):
+    from airflow_dql_lineage.airflow.plugin import routes
+
+    monkeypatch.setattr(routes, "MOST_SECONDS", seconds)
+    with pytest.raises(routes.HTTPException) as raised:
+        routes._in_own_process([first or ({"kind": "page"}, {}), *["a notice" * 100] * 1000])
+    assert raised.value.status_code == status

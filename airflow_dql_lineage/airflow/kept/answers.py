@@ -6,17 +6,20 @@ other request for seconds, and the graph's memory would stay taken.
 
 import gc
 import gzip
+import io
 import logging
+import os
 import sys
-from typing import BinaryIO, Literal
+from typing import Literal, NoReturn
 from urllib.parse import quote
 
 import msgspec
 
+from airflow_dql_lineage.airflow.kept.records import MEGABYTE
 from airflow_dql_lineage.airflow.kept.restoring import Restoration
-from airflow_dql_lineage.airflow.kept.selection import Selection
+from airflow_dql_lineage.airflow.kept.selection import KeptParts, Selection
 from airflow_dql_lineage.explore.build import build_graph
-from airflow_dql_lineage.explore.graph import TaskRun
+from airflow_dql_lineage.explore.graph import Graph, TaskRun
 from airflow_dql_lineage.explore.report import TaskLinks, render
 from airflow_dql_lineage.explore.runs import History
 
@@ -33,27 +36,39 @@ class Question(msgspec.Struct, frozen=True):
     is_switched_off: bool = False
 
 
-def answer(question: Question, selection: Selection, out: BinaryIO) -> None:
-    """Write it compressed, which the API server would otherwise do in its event loop."""
+def main() -> NoReturn:
+    """Read JSON lines: the question with the selection, and then the parts.
+
+    The answer is compressed, which the API server would otherwise do in its event loop. It is written only after all
+    has been read, so that neither side waits for the other.
+    """
+    # Nearly all that is made is needed to the end.
+    gc.disable()
+    logging.disable(logging.WARNING)
+    lines, out = io.BufferedReader(io.FileIO(sys.stdin.fileno()), MEGABYTE), io.BytesIO()
+    question, selection = msgspec.json.decode(next(lines), type=tuple[Question, Selection])
+    restoration = Restoration(selection, map(msgspec.json.Decoder(KeptParts).decode, lines))
     with gzip.GzipFile(fileobj=out, mode="wb", compresslevel=1) as stream:
-        restoration = Restoration(selection)
         if question.kind == "page":
-            stream.write(_page(question, restoration).encode())
-            return
-        stream.writelines(event + b"\n" for _, event in restoration.events())
-        stream.write(msgspec.json.encode({"format": EVENTS_FORMAT, "notices": _first(restoration.notices)}) + b"\n")
+            (history := History()).read(restoration.events())
+            graph = build_graph(history)
+            stream.write(_page(question, graph, restoration.notices, history.faults).encode())
+        else:
+            stream.writelines(event + b"\n" for _, event in restoration.events())
+            end = {"format": EVENTS_FORMAT, "notices": _first(restoration.notices)}
+            stream.write(msgspec.json.encode(end) + b"\n")
+    sys.stdout.buffer.write(out.getvalue())
+    sys.stdout.flush()
+    os._exit(0)  # Python would free the graph object by object.
 
 
-def _page(question: Question, restoration: Restoration) -> str:
-    history = History()
-    history.read(restoration.events())
-    graph = build_graph(history)
-    damaged = [f"{history.faults} kept events or facets are damaged, and are skipped."] if history.faults else []
+def _page(question: Question, graph: Graph, notices: list[str], faults: int) -> str:
+    damaged = [f"{faults} kept events or facets are damaged, and are skipped."] if faults else []
     outdated = [f"{question.empty_text} This is from earlier runs."] * bool(question.is_switched_off and graph.tables)
     return render(
         graph,
         links=lambda task: _links(question.root, task),
-        notices=_first(outdated + restoration.notices + damaged),
+        notices=_first(outdated + notices + damaged),
         empty_text=question.empty_text,
     )
 
@@ -73,9 +88,4 @@ def _first(notices: list[str]) -> list[str]:
 
 
 if __name__ == "__main__":
-    # Nearly all that is made is needed to the end.
-    gc.disable()
-    logging.disable(logging.WARNING)
-    asked, kept = msgspec.json.decode(sys.stdin.buffer.read(), type=tuple[Question, Selection])
-    answer(asked, kept, sys.stdout.buffer)
-    gc.freeze()  # Python would look through it all as it exits.
+    main()

@@ -1,6 +1,6 @@
 """Picks, from the records of any number of runs, the entries that still say something."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import msgspec
@@ -45,35 +45,43 @@ class Record(msgspec.Struct, array_like=True):
 
 
 class Selection(msgspec.Struct):
-    """All that is needed to make the events again."""
+    """With their parts, these records are all that is needed to make the events again."""
 
     records: list[Record] = []
-    # The values of the XComs that hold the records' parts, by DAG.
-    parts: dict[str, list[str]] = {}
     notices: list[str] = []
 
-    def parts_keys(self) -> set[tuple[str, str]]:
-        """The DAG's id and the key of each XCom that may hold their parts."""
-        return {(one.dag_id, records.parts_key(one.writer, one.runs.week)) for one in self.records}
+    def parts_keys(self) -> list[tuple[str, str]]:
+        """The DAG's id and the key of each XCom that may hold their parts, in the order in which they are needed."""
+        return list(dict.fromkeys((one.dag_id, records.parts_key(one.writer, one.runs.week)) for one in self.records))
 
-    def add_parts(self, rows: Iterable[Row]) -> None:
-        size = 0
-        for row in rows:
-            try:
-                records.Parts.of(value := row.content())
-            except RecordError as error:
-                self.notices.append(row.skipped(error))
-                continue
-            if (size := size + len(str(value))) > MOST_PARTS_BYTES:
-                self.notices.append(_too_much(MOST_PARTS_BYTES))
-                return
-            self.parts.setdefault(row.dag_id, []).append(str(value))
+
+# A DAG's id and the value of an XCom that holds parts, or a notice of one that is skipped.
+KeptParts = tuple[str, str] | str
+
+
+def sound_parts(rows: Iterable[Row]) -> Iterator[KeptParts]:
+    size = 0
+    for row in rows:
+        try:
+            records.Parts.of(value := row.content())
+        except RecordError as error:
+            yield row.skipped(error)
+            continue
+        if (size := size + len(str(value))) > MOST_PARTS_BYTES:
+            yield _too_much(MOST_PARTS_BYTES)
+            return
+        yield row.dag_id, str(value)
+
+
+# By slot: when its last run ended, and that run's record, task and entry.
+_Latest = dict[str, tuple[int, Record, str, Entry]]
 
 
 def select(rows: Iterable[Row]) -> Selection:
     """Of each slot the last run that succeeded, and the last that failed. Give the newest rows first."""
     selection, size = Selection(), 0
-    latest: dict[tuple[str, int, str, int], tuple[int, Record, str, Entry]] = {}
+    # By DAG and map index, the slots of the runs that failed and of those that succeeded.
+    latest: dict[tuple[str, int], tuple[_Latest, _Latest]] = {}
     for row in rows:
         try:
             runs, unpacked_size = Runs.of(row.content())
@@ -85,13 +93,15 @@ def select(rows: Iterable[Row]) -> Selection:
             break
         record = Record(*row[:4], records.writer_of(row.key), Runs(runs.week, runs.time, runs.try_number, {}))
         selection.records.append(record)
+        failed, succeeded = latest.setdefault((row.dag_id, row.map_index), ({}, {}))
         for task_id, entries in runs.entries.items():
             for entry in entries:
-                key, time = (row.dag_id, row.map_index, entry.slot, entry.succeeded), runs.time + entry.ended
-                if key not in latest or latest[key][0] < time:
-                    latest[key] = time, record, task_id, entry
-    for _, record, task_id, entry in latest.values():
-        record.runs.entries.setdefault(task_id, []).append(entry)
+                slots, time = succeeded if entry.succeeded else failed, runs.time + entry.ended
+                if not (known := slots.get(entry.slot)) or known[0] < time:
+                    slots[entry.slot] = time, record, task_id, entry
+    for failed, succeeded in latest.values():
+        for _, record, task_id, entry in (*succeeded.values(), *failed.values()):
+            record.runs.entries.setdefault(task_id, []).append(entry)
     selection.records = [record for record in selection.records if record.runs.entries]
     return selection
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import closing
-from itertools import islice
+from itertools import groupby, islice
 from typing import Any
 
 from airflow.models.xcom import XComModel
@@ -10,7 +10,7 @@ from sqlalchemy import Text, and_, case, cast, func, literal_column, select
 from sqlalchemy.orm import Session
 
 from airflow_dql_lineage.airflow.kept import records, selection
-from airflow_dql_lineage.airflow.kept.selection import Row, Selection
+from airflow_dql_lineage.airflow.kept.selection import KeptParts, Row, Selection
 
 KEYS_PER_QUERY = 500
 # What a query gives in place of a value that is not fetched.
@@ -31,10 +31,10 @@ def state(session: Session, dag_ids: Collection[str]) -> tuple[Any, ...]:
     return tuple(sorted(map(tuple, rows)))
 
 
-def read(session: Session, dag_ids: Collection[str]) -> Selection:
+def read(session: Session, dag_ids: Collection[str]) -> tuple[Selection, Iterator[KeptParts]]:
+    """The parts are fetched as they are taken."""
     found = selection.select(_newest_of_each_key(session, dag_ids))
-    found.add_parts(_parts(session, found.parts_keys()))
-    return found
+    return found, selection.sound_parts(_parts(session, found.parts_keys()))
 
 
 def _newest_of_each_key(session: Session, dag_ids: Collection[str]) -> Iterator[Row]:
@@ -51,13 +51,17 @@ def _newest_of_each_key(session: Session, dag_ids: Collection[str]) -> Iterator[
 
 
 def _parts(session: Session, wanted: Collection[tuple[str, str]]) -> Iterator[Row]:
-    """The newest week first."""
-    keys = iter(sorted({key for _, key in wanted}, key=lambda key: key.rpartition(".")[2], reverse=True))
-    dag_ids = {dag_id for dag_id, _ in wanted}
-    while batch := list(islice(keys, KEYS_PER_QUERY)):
-        query = _records(session).where(_xcom.key.in_(batch), _xcom.dag_id.in_(dag_ids))
-        rows = _rows(session, query.order_by(_xcom.timestamp.desc()))
-        yield from (row for row in rows if (row.dag_id, row.key) in wanted)
+    """The newest week first, and in queries of its own, so that it need not wait for the others."""
+    dag_ids, places = {dag_id for dag_id, _ in wanted}, set(wanted)
+    for _, keys in groupby(sorted(dict.fromkeys(key for _, key in wanted), key=_week, reverse=True), _week):
+        while batch := list(islice(keys, KEYS_PER_QUERY)):
+            query = _records(session).where(_xcom.key.in_(batch), _xcom.dag_id.in_(dag_ids))
+            rows = _rows(session, query.order_by(_xcom.timestamp.desc()))
+            yield from (row for row in rows if (row.dag_id, row.key) in places)
+
+
+def _week(parts_key: str) -> str:
+    return parts_key.rpartition(".")[2]
 
 
 def _records(session: Session) -> Any:

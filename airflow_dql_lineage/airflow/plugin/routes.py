@@ -5,8 +5,10 @@ import gzip
 import logging
 import subprocess
 import sys
+import time
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from subprocess import PIPE
 from typing import Annotated, Any
@@ -87,29 +89,37 @@ def _answer(question: Question, dags: set[str]) -> bytes:
         _cache.move_to_end(key)
         return _cache[key]
 
-    def request() -> bytes:
+    def request() -> Iterator[object]:
         with create_session(scoped=False) as session:
-            return msgspec.json.encode((question, database.read(session, [dag_id for dag_id, *_ in state])))
+            selection, parts = database.read(session, [dag_id for dag_id, *_ in state])
+            yield question, selection
+            yield from parts
 
-    _cache[key] = body = _in_own_process(request)
+    _cache[key] = body = _in_own_process(request())
     while sum(map(len, _cache.values())) > MOST_CACHED_BYTES:
         _cache.popitem(last=False)
     return body
 
 
-def _in_own_process(request: Callable[[], bytes]) -> bytes:
-    """The process starts up while its request is made."""
-    command = [sys.executable, "-P", "-m", answers.__name__]
-    with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=PIPE) as process:
+def _in_own_process(request: Iterable[object]) -> bytes:
+    """The process starts up and begins its work while the request is still being read from the database."""
+    command, deadline = [sys.executable, "-P", "-m", answers.__name__], time.monotonic() + MOST_SECONDS
+    with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=PIPE) as process, ThreadPoolExecutor(1) as sender:
         assert process.stdin
         try:
-            with suppress(BrokenPipeError):  # `communicate` would send these megabytes 4 kB at a time.
-                process.stdin.write(request())
-            body, errors = process.communicate(timeout=MOST_SECONDS)
-        except subprocess.TimeoutExpired:
+            for message in request:
+                sender.submit(process.stdin.write, msgspec.json.encode(message) + b"\n")
+                sent = sender.submit(process.stdin.flush)
+            # If it has ended early, its status says so.
+            sent.exception(deadline - time.monotonic())
+            body, errors = process.communicate(timeout=deadline - time.monotonic())
+        except (TimeoutError, subprocess.TimeoutExpired):
             raise HTTPException(503, f"The lineage took over {MOST_SECONDS} seconds. Ask for a single DAG.") from None
         finally:
             process.kill()
+            sender.shutdown(cancel_futures=True)
+            with suppress(BrokenPipeError):
+                process.stdin.close()
     if process.returncode:
         log.error("The lineage page ended with status %s: %s", process.returncode, errors.decode(errors="replace"))
         raise HTTPException(500, "The lineage could not be read. The API server's log says why.")

@@ -3,12 +3,14 @@
 // The values of graph.Flow.
 const [VALUE, HASHED, INDIRECT, POSSIBLE] = [0, 1, 2, 3];
 const DIRECTIONS = ["upstream", "downstream"];
+// Most columns have no tags, and share this list.
+const NONE = Object.freeze([]);
 
 function loadTables({ tables, taskRuns }) {
   for (const [id, table] of tables.entries()) {
     table.id = id;
     table.whole = { table };
-    table.columns = table.columns.map(([name, type, description, tags = [], inherited = []]) => ({
+    table.columns = table.columns.map(([name, type, description, tags = NONE, inherited = NONE]) => ({
       table,
       name,
       type,
@@ -32,6 +34,7 @@ function loadTables({ tables, taskRuns }) {
       link.upstream.downstream.push(link);
     }
     for (const column of table.columns) {
+      if (column.inherited === NONE) continue;
       column.inherited = column.inherited.map(([tag, from, place, isHashed]) => ({
         tag,
         origin: tables[from].columns[place],

@@ -35,7 +35,7 @@ class Panel {
     const failed = own.filter((table) => table.trouble?.state === "failed");
     const stale = own.filter((table) => table.notRefreshed);
     const troubled = own.filter((table) => table.trouble && !["failed", "stale"].includes(table.trouble.state));
-    const tagged = tables.flatMap((table) => table.columns.filter((column) => tagsOf(column).length));
+    const tagged = tables.flatMap((table) => table.columns.filter((one) => one.tags.length || one.inherited.length));
     const mostRead = tables.toSorted((a, b) => b.downstream.length - a.downstream.length);
     return [
       this.notices.length > 0 &&
