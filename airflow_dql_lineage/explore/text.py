@@ -8,11 +8,15 @@ from airflow_dql_lineage.explore.impact import Node, Reached
 from airflow_dql_lineage.explore.tag_flow import InheritedTag
 
 PLAIN_KINDS = ("table", "model", "seed", "snapshot", "source", "file")
+# No-break and wide spaces, and the joiners of Persian words and of emoji.
+_PART_OF_NAMES = "\u00a0\u202f\u3000\u200c\u200d"
 
 
 def one_line(text: str) -> str:
     """Replace each unprintable character. A name from an event must not steer a terminal, or pose as a line of ours."""
-    return text if text.isprintable() else "".join(one if one.isprintable() else "\ufffd" for one in text)
+    if text.isprintable():
+        return text
+    return "".join(one if one.isprintable() or one in _PART_OF_NAMES else "\ufffd" for one in text)
 
 
 def node_name(node: Node) -> str:

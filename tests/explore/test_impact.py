@@ -164,3 +164,9 @@ def test_a_model_does_not_take_the_owners_of_the_dag_that_runs_it(tmp_path):
     ]
     found = impact(write(tmp_path / "e.jsonl", events), "--of", "source")
     assert {name: one["owners"] for name, one in found.items()} == {"owned": ["Sales"], "unowned": []}
+
+
+def test_an_owners_name_keeps_its_spaces_and_joiners(tmp_path):
+    owner = "Zo\u00a0Li\u200cna"
+    events = [model("b", {"x": "a.x"}, ownership={"owners": [{"name": owner}]})]
+    assert f"owner: {owner}" in cli("impact", write(tmp_path / "e.jsonl", events), "--of", "a").stdout
