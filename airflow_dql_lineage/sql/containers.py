@@ -164,7 +164,7 @@ def _item(call: _Call) -> Value | None:
     container = call.values[0]
     if container.members and call.arguments[-1].is_string:
         return member_of(container, call.arguments[-1].name, call.rules)
-    if not (container.element or container.entry):
+    if call.function or not (container.element or container.entry):
         return None
     name = function_name(call.node)
     key = {"array_first": 1, "array_last": -1}.get(name) if len(call.values) == 1 else literal_key(call.arguments[1])
@@ -228,8 +228,8 @@ def _with_keys(built: Value, keys: Sequence[exp.Expr], value_at: Callable[[int],
     places = {literal_key(key): place for place, key in enumerate(keys)}
 
     def at(key: Key) -> Value:
-        # A warehouse may turn a string into a number to compare them.
-        place = next((place for own, place in places.items() if str(own) == str(key)), None)
+        # A warehouse may turn a string into a number to compare them, and the key in `m.Key` comes in lower case.
+        place = next((place for own, place in places.items() if str(key) in (str(own), str(own).lower())), None)
         return Value(typed=NULL_TYPE) if place is None else value_at(places.get(key, place))
 
     built.at = None if None in places else at

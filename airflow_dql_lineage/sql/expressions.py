@@ -247,13 +247,16 @@ def _array(node: exp.Array, scope: Scope) -> Value:
     if not node.expressions:
         return Value(typed=_computed(node, scope).typed, element=Value(typed=NULL_TYPE))
     items = [evaluate(child, scope) for child in node.expressions]
-    return array_of(merge(items)) if any(map(_is_several, node.expressions)) else listed_array(items)
+    is_listed = not any(_is_several(child, scope.rules.name) for child in node.expressions)
+    return listed_array(items) if is_listed else array_of(merge(items))
 
 
-def _is_several(item: exp.Expr) -> bool:
+def _is_several(item: exp.Expr, dialect: str) -> bool:
     """Tell whether an item of an array stands for any number of them, as a star or `array(select ...)` does."""
-    is_all_rows = isinstance(item, exp.Query) and len(item.parent.expressions if item.parent else ()) == 1
-    return is_all_rows or stars.is_star(item) or isinstance(item, exp.Columns)
+    is_all_rows = isinstance(item, exp.Query | exp.Values) and len(item.parent.expressions if item.parent else ()) == 1
+    # `table_syntax` writes Snowflake's `** array` as `~ array`.
+    is_spread = stars.is_unpack(item) or (dialect == "snowflake" and isinstance(item, exp.BitwiseNot))
+    return is_all_rows or is_spread or stars.is_star(item) or isinstance(item, exp.Columns | exp.Comprehension)
 
 
 def _distinct(node: exp.Distinct, scope: Scope) -> Value:

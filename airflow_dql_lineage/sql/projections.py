@@ -94,7 +94,8 @@ def _selectors(node: exp.Expr) -> list[exp.Expr]:
     if isinstance(node, exp.Column):
         return []
     nodes = node.dfs(prune=lambda inner: isinstance(inner, exp.Query))
-    return [inner for inner in nodes if isinstance(inner, exp.Columns) and not inner.args.get("unpack")]
+    found = (inner for inner in nodes if isinstance(inner, exp.Columns) and not inner.args.get("unpack"))
+    return [inner for inner in found if not stars.is_unpack(inner.find_ancestor(exp.Anonymous))]
 
 
 def _for_each_column(node: exp.Expr, selectors: list[exp.Expr], alias: str, scope: Scope) -> list[Field]:

@@ -27,12 +27,15 @@ def row_keys(query: exp.Expr, fields: Sequence[Field], scope: Scope) -> Edges:
         if node := query.args.get(clause):
             keys |= key_edges(node, role, scope)
     scope.aliases = results
-    if rules.name == "bigquery":  # From here on, an alias hides a column of its name.
+    own_overrides = scope.overrides
+    if rules.name == "bigquery":  # From here on an alias hides a column of its name, but not within a group key.
         scope.overrides = {key: partial(results.get, key) for key in results}
+    later_overrides = scope.overrides
     for clause in ("having", "qualify"):
         if node := query.args.get(clause):
             keys |= key_edges(node, Role.FILTER, scope)
     for node, role, prefers_result in _listed_keys(query, rules.name):
+        scope.overrides = own_overrides if role is Role.GROUP_BY else later_overrides
         is_name = prefers_result and isinstance(node, exp.Column) and not node.table
         if is_name and (value := results.get(rules.key_of(node.this))):
             keys |= used_as(value.edges, role)

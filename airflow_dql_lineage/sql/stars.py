@@ -24,6 +24,11 @@ class _UnknownTestError(Exception):
     """A test on column names that only the warehouse can work out."""
 
 
+def is_unpack(node: exp.Expr | None) -> bool:
+    """Tell whether a node is DuckDB's `unpack(columns(...))`, which is `*columns(...)` spelled out."""
+    return isinstance(node, exp.Anonymous) and node.name.lower() == "unpack"
+
+
 def is_star(node: exp.Expr) -> bool:
     """Tell whether a node stands for several columns as they are."""
     if isinstance(node, exp.Not):
@@ -104,8 +109,13 @@ def _less_members(columns: Columns, names: list[exp.Expr], scope: Scope) -> tupl
     rules, whole = scope.rules, []
     for name in names:
         keys = [rules.key_of(part) for part in name.parts] if isinstance(name, exp.Column) else []
-        if len(keys) > 1 and not scope.source(keys[:1]) and rules.name in ("databricks", "spark"):
-            columns = [(source, _less_member(field, keys, scope)) for source, field in columns]
+        start = next((length for length in range(len(keys) - 1, 0, -1) if scope.source(keys[:length])), 0)
+        if len(keys) - start > 1 and rules.name in ("databricks", "spark"):
+            item = scope.source(keys[:start]) if start else None
+            columns = [
+                (source, _less_member(field, keys[start:], scope) if item in (None, source) else field)
+                for source, field in columns
+            ]
         else:
             whole.append(name)
     return columns, whole

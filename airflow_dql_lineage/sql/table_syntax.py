@@ -208,7 +208,7 @@ def _model_argument(tokens: _Tokens, index: int) -> None:
     sqlglot takes the model for a table in the few functions that it knows, and refuses the others.
     """
     is_call = tokens.kind(index - 1) is TokenType.L_PAREN and tokens.kind(index - 3) is TokenType.DOT
-    if is_call and tokens.word(index - 4) in ("ML", "AI") and tokens.argument_end(index) > index + 1:
+    if is_call and tokens.word(index - 4) in ("ML", "AI") and _is_table_path(tokens, index + 1):
         tokens.make_string(index, tokens.argument_end(index))
         tokens[index - 2 : index - 1] = _made((TokenType.VAR, f"model_{tokens[index - 2].text}"))
         if tokens.kind(table := index + 2) is TokenType.TABLE:  # Older releases refuse it in an unknown function.
@@ -216,10 +216,18 @@ def _model_argument(tokens: _Tokens, index: int) -> None:
             tokens[table:end] = [*_made(*_SELECT_ALL, _FROM), *tokens[table + 1 : end], *_made(_CLOSE)]
 
 
+def _is_table_path(tokens: _Tokens, start: int) -> bool:
+    """Tell whether an argument goes on with a name such as `my-project.d.m`, and not with an operator or a field."""
+    is_word = tokens.kind(start) is TokenType.IDENTIFIER or tokens.word(start).isidentifier()
+    after = tokens.kind(start + 1)
+    return is_word and after in (TokenType.DOT, TokenType.DASH, TokenType.COMMA, TokenType.R_PAREN)
+
+
 def _spread(tokens: _Tokens, index: int) -> None:
-    """Drop the operator in `in (** [1, 2])`, which sqlglot takes for all columns."""
-    if tokens.kind(index + 1) is TokenType.STAR and tokens.kind(index - 1) in (TokenType.L_PAREN, TokenType.COMMA):
-        del tokens[index : index + 2]
+    """Make `~`, which Snowflake lacks, of the operator in `in (** [1, 2])`. sqlglot takes that for all columns."""
+    is_item = tokens.kind(index - 1) in (TokenType.L_PAREN, TokenType.L_BRACKET, TokenType.COMMA)
+    if is_item and tokens.kind(index + 1) is TokenType.STAR:
+        tokens[index : index + 2] = _made((TokenType.TILDE, "~"))
 
 
 def _path_with_offset(tokens: _Tokens, index: int) -> None:

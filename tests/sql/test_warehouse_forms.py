@@ -195,6 +195,28 @@ databricks: select array_max(collect_list(struct(c, a))).a x, array_except(a, b)
     x=t.a t.c:sort; y=t.a t.b:conditional
 databricks: select try_cast(struct(a, b) as struct<p int, q int>).p x from t
     x=t.a
+duckdb: select [i * 2 for i in a][2] x, n from t, unnest([i for i in b if i > 0]) with ordinality z(item, n)
+    x=t.a; n=t.b
+duckdb: select l[2] x from (select list_value(unpack(columns('a|b'))) l from t)
+    x=t.a t.b
+postgres: select (array(values (a), (b)))[2] x from t
+    x=t.a t.b
+snowflake: select [** a, c][1] x, array_construct(** [a, b])[1] y, coalesce(** a, b) z from t
+    x=t.a t.c; y=t.a t.b; z=t.a t.b
+spark: select m.Foo x from (select map('Foo', a, 'bar', b) m from t) s
+    x=t.a
+duckdb: select m.Foo x, m['bar'] y from (select map {'Foo': a, 'Bar': a, 'bar': b} m from t) s
+    x=t.a; y=t.b
+trino: select array_first(array[a, b], i -> i > c) x from t
+    x=t.a t.b t.c
+bigquery: select ml.distance(model.a, model.b) x from t model
+    x=t.a t.b
+bigquery: select ai.generate(model || b) x, ml.label_encoder(model in ('x')) over () y from (select a model, b from t)
+    x=t.a t.b; y=t.a
+spark: select * except (d.t.a, t.b) from d.t
+    c=t.c
+spark: select * except (z.s.a) from (select struct(a, b) s from t) z
+    s=t.b
 """
 
 
@@ -233,6 +255,11 @@ def test_the_file_format_of_a_stage_is_no_table(name):
 @pytest.mark.parametrize(("dialect", "key"), [("bigquery", "t.a:filter"), ("snowflake", "t.b:filter")])
 def test_only_on_bigquery_an_alias_hides_a_column_in_having_and_qualify(dialect, key, clause):
     assert written(trace(f"select max(a) as b from t {clause}", dialect).dataset) == key
+
+
+@pytest.mark.parametrize(("key", "expected"), [("c", "t.b:group_by"), ("lower(c)", "t.c:group_by")])
+def test_on_bigquery_only_a_bare_name_in_group_by_is_an_alias(key, expected):
+    assert written(trace(f"select b as c from t group by b, {key}", "bigquery").dataset).endswith(expected)
 
 
 def test_a_model_is_no_table():
