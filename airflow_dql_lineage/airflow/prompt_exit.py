@@ -28,7 +28,8 @@ def free_slot_at_exit() -> None:
 def _keep_output_open() -> None:
     with suppress(OSError, psutil.Error):
         if _orphans_are_reaped():
-            subprocess.Popen(_OUTLIVE, stdin=os.pipe()[0], cwd="/")
+            # Airflow keeps other tasks from reading this process's environment. They could read the shell's.
+            subprocess.Popen(_OUTLIVE, stdin=os.pipe()[0], cwd="/", env={"PATH": os.defpath})
 
 
 def _orphans_are_reaped() -> bool:

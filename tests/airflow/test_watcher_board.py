@@ -42,6 +42,7 @@ def test_a_result_from_before_the_shared_run_was_cleared_is_not_taken(monkeypatc
         pytest.param(Verdict.PASSED, "failed", False, id="its task failed for a reason of its own"),
         pytest.param(Verdict.FAILED, "queued", None, id="its retry is due"),
         pytest.param(Verdict.PASSED, None, None, id="its task was cleared"),
+        pytest.param(Verdict.PASSED, "restarting", None, id="its task was cleared as it ended"),
     ],
 )
 def test_a_node_whose_report_is_taken_is_built_again_only_if_its_task_is_due(monkeypatch, verdict, state, has_passed):
@@ -51,3 +52,13 @@ def test_a_node_whose_report_is_taken_is_built_again_only_if_its_task_is_due(mon
     monkeypatch.setattr(Board, "states", lambda *_: {"a": state})
     board.mark_taken("a", Report(verdict, "shared_run"))
     assert board.has_passed("a") is has_passed
+
+
+@pytest.mark.parametrize(("state", "has_passed"), [("running", None), ("success", True)])
+def test_nothing_is_built_on_a_node_that_runs_again_after_a_clear(monkeypatch, state, has_passed):
+    xcom = {}
+    monkeypatch.setattr(Board, "read", staticmethod(xcom.get))
+    monkeypatch.setattr(Board, "write", staticmethod(xcom.__setitem__))
+    monkeypatch.setattr(Board, "states", lambda *_: {"a": state})
+    Board("dag", "run_id", "done", "shared_run", 0).mark_taken("a", Report(Verdict.PASSED, "shared_run"))
+    assert Board("dag", "run_id", "done", "shared_run", 1).has_passed("a") is has_passed

@@ -50,13 +50,13 @@ class Board:
     def has_passed(self, task_id: str) -> bool | None:
         """Whether a leader can build on the task's nodes. None if they have yet to be built, and it may do that.
 
-        A task takes its report some time before it ends, so a taken one holds until the task is due again. If the
-        task is at work on a new try, it builds its nodes and those after them itself.
+        A task takes its report some time before it ends, so a taken one holds until the task is due again. A task
+        that runs after a clear is on a new try, and nothing may be built on what its earlier try left.
         """
         report = self.report(task_id)
         if report and report.is_taken:
             state = self.states(task_id).get(task_id)
-            if state in AT_WORK:
+            if state == "running" and report.clears >= self.clears:
                 return report.verdict == Verdict.PASSED
             return state == "success" if state in (*FINISHED, "up_for_retry") else None
         return report.verdict == Verdict.PASSED if report and self._can_end_with(report) else None
