@@ -284,6 +284,7 @@ def _lacking(link: Link, other: Link, reader: Table) -> list[Edge]:
     """
     if link.edges == other.edges:
         return []
-    kept = {edge[:3] for edge in other.edges}
+    kept = {(edge.source, edge.target, edge.flow) for edge in other.edges}
     varying = "filter" if reader.materialized == "incremental" else None
-    return [edge for edge in link.edges if edge[:3] not in kept and edge.use not in (varying, "named")]
+    lacking = (edge for edge in link.edges if (edge.source, edge.target, edge.flow) not in kept)
+    return [edge for edge in lacking if edge.use not in (varying, "named")]

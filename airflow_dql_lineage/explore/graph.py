@@ -8,6 +8,8 @@ from enum import IntEnum
 from functools import cached_property
 from typing import NamedTuple
 
+from msgspec import Struct
+
 # A namespace and a name.
 Key = tuple[str, str]
 
@@ -31,7 +33,9 @@ class Flow(IntEnum):
     POSSIBLE = 3
 
 
-class Edge(NamedTuple):
+class Edge(Struct, frozen=True, gc=False):
+    """A large graph has a hundred thousand, and a named tuple takes several times as long to make."""
+
     source: str
     # None for a key that decides the rows, and so bears on every column.
     target: str | None
@@ -54,8 +58,7 @@ class Link:
     is_only_hooks: bool = False
 
 
-@dataclass(slots=True)
-class Column:
+class Column(Struct, gc=False):
     type: str | None = None
     description: str | None = None
     tags: tuple[str, ...] = ()

@@ -30,8 +30,8 @@ def under_new_names(old: Graph, new: Graph) -> Graph:
         return new.tables[keys[key]].spelling(column) if key in keys else column
 
     def respelled(parent: Key, child: Key, edge: Edge) -> Edge:
-        ends = spelling(parent, edge.source), edge.target and spelling(child, edge.target)
-        return edge if ends == edge[:2] else edge._replace(source=ends[0], target=ends[1])
+        source, target = spelling(parent, edge.source), edge.target and spelling(child, edge.target)
+        return Edge(source, target, edge.flow, edge.use, edge.hook)
 
     def link(parent: Key, child: Key, found: Link) -> Link:
         if parent in alike and child in alike:

@@ -123,8 +123,10 @@ class PageData:
 
 def _edges(link: Link, sources: dict[str, int], targets: dict[str | None, int]) -> list[tuple[object, ...]]:
     edges: list[tuple[object, ...]] = [
-        (sources[source], targets[target], flow, use) if use else (sources[source], targets[target], flow)
-        for source, target, flow, use, _ in link.edges
+        (sources[edge.source], targets[edge.target], edge.flow, edge.use)
+        if edge.use
+        else (sources[edge.source], targets[edge.target], edge.flow)
+        for edge in link.edges
     ]
     # A hook's edge may repeat another.
     return list(dict.fromkeys(edges)) if link.hooks else edges
