@@ -67,6 +67,15 @@ def test_any_facet_comes_back_as_it_was(seed):
         assert event["outputs"][0]["outputFacets"] == run.targets[0].outputFacets
 
 
+@pytest.mark.parametrize("facet", [{"rows": 3, "more": "4 rows"}, {"rows": 3, "at": day(-1).isoformat()}])
+def test_a_facet_that_several_runs_share_comes_back_in_each(facet):
+    table, runs = Table(), [model(f"m{hours}", day(0) + timedelta(hours=hours)) for hours in range(3)]
+    for run in runs:
+        run.run_facets["shared"] = facet
+    table.run(day(0), *runs)
+    assert [event["run"]["facets"]["shared"] for event in table.read()[0]] == [facet] * 3
+
+
 def test_ids_that_were_equal_still_are_and_the_task_run_is_named():
     table = Table()
     table.run(day(0), model("a", day(0)), model("b", day(0), succeeded=False), run_id="night", try_number=2)

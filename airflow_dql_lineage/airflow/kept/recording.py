@@ -7,6 +7,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -20,6 +21,8 @@ LEFT_OUT = ("externalQuery", "nominalTime", "sql")
 # A longer facet is a part of its own, so that all who name a dataset share its schema.
 LONGEST_INLINE = 160
 SLOT_LENGTH = 8
+# Most facets repeat from one run to the next. So many of the latest are not hashed again.
+FACETS_REMEMBERED = 512
 # A run that differs in one of these does not outdate the last: it is of another target, or has skipped other nodes.
 PART_OF_SLOT = ("dbt_target", "dbt_skipped")
 _VARYING = re.compile(
@@ -39,6 +42,9 @@ class Recording:
         self._ids = {dag_run_id: holes.DAG_RUN_ID}
         self._seen: set[str] = set()
         self._new_parts: dict[str, bytes] = {}
+        self._inline_or_part = lru_cache(FACETS_REMEMBERED)(self._as_inline_or_part)
+        # By a run facet's JSON: what stands for it, and the values of its holes.
+        self._split_facets: dict[bytes, tuple[Raw, list[float]]] = {}
         # Of the run that is being added.
         self._values: list[float] = []
         self._ended = 0
@@ -85,19 +91,25 @@ class Recording:
         return self._named(dataset, but=of_run) | ({side: self._of_run(of_run)} if of_run else {})
 
     def _named(self, subject: Any, but: Collection[str] = ()) -> dict[str, Any]:
-        facets = {name: facet for name, facet in (subject.facets or {}).items() if name not in (*LEFT_OUT, *but)}
-        lasting = {name: self._inline_or_part(facet) for name, facet in facets.items()}
+        left_out, facets = (*LEFT_OUT, *but), subject.facets or {}
+        lasting = {name: self._inline_or_part(_encode(one)) for name, one in facets.items() if name not in left_out}
         return {"namespace": subject.namespace, "name": subject.name, "facets": lasting}
 
     def _of_run(self, facets: Mapping[str, Any] | None) -> dict[str, Raw]:
-        return {
-            name: self._inline_or_part(self._with_holes(msgspec.to_builtins(facet)))
-            for name, facet in (facets or {}).items()
-            if name not in LEFT_OUT
-        }
+        return {name: self._split(facet) for name, facet in (facets or {}).items() if name not in LEFT_OUT}
 
-    def _inline_or_part(self, facet: Any) -> Raw:
-        text = _encode(facet)
+    def _split(self, facet: Any) -> Raw:
+        """Note the facet's values, and return the rest."""
+        if known := self._split_facets.get(whole := _encode(facet)):
+            self._values += known[1]
+            return known[0]
+        start, text = len(self._values), _encode(self._with_holes(msgspec.to_builtins(facet)))
+        rest = self._inline_or_part(text)
+        if holes.TIME not in text:  # A time is noted relative to its run's end.
+            self._split_facets[whole] = rest, self._values[start:]
+        return rest
+
+    def _as_inline_or_part(self, text: bytes) -> Raw:
         return Raw(text if len(text) <= LONGEST_INLINE else holes.PART + self._part(text).encode())
 
     def _part(self, text: bytes) -> str:
