@@ -7,7 +7,8 @@ a task for each node. In each run another model fails, so no two records of the 
 SQLite, or a new one on the Postgres server, whose user must be a superuser.
 
 The cost: a real `DbtBuildOperator` runs twice, with a clock around all that the keeper does. Comparing whole builds
-would not show 2%, since they differ by more from one to the next.
+would not show 2%, since they differ by more from one to the next. Most of that time passes while dbt works on in its
+own process, so what comes before dbt's start or after its end is also given alone.
 """
 
 import argparse
@@ -48,8 +49,16 @@ import json, sys, time
 from datetime import UTC, datetime
 from airflow.sdk import DAG
 from airflow_dql_lineage import DbtBuildOperator
+from airflow_dql_lineage.dbt.engine import DriverEngine
 
-spent, depth = [0.0], [0]
+# The seconds while dbt is not running, and while it is.
+spent, depth, dbt_runs = [0.0, 0.0], [0], [False]
+
+def take(engine, progress, *arguments, usual=DriverEngine._take):
+    dbt_runs[0] = "outcome" not in progress
+    usual(engine, progress, *arguments)
+
+DriverEngine._take = take
 
 def timed(function):
     def call(*arguments, **keywords):
@@ -58,12 +67,12 @@ def timed(function):
             return function(*arguments, **keywords)
         finally:
             depth[0] -= 1
-            spent[0] += 0 if depth[0] else time.perf_counter() - began
+            spent[dbt_runs[0]] += 0 if depth[0] else time.perf_counter() - began
     return call
 
 class Build(DbtBuildOperator):
     def execute(self, context):
-        began, spent[0] = time.perf_counter(), 0.0
+        began, spent[:] = time.perf_counter(), [0.0, 0.0]
         import airflow_dql_lineage.airflow.reporter
         if "airflow_dql_lineage.airflow.kept.keeper" not in sys.modules:
             keeper = timed(__import__)("airflow_dql_lineage.airflow.kept.keeper", fromlist=["Keeper"]).Keeper
@@ -71,7 +80,7 @@ class Build(DbtBuildOperator):
                 setattr(keeper, name, timed(getattr(keeper, name)))
         super().execute(context)
         with open({result!r}, "a") as result:
-            print(json.dumps([time.perf_counter() - began, spent[0]]), file=result)
+            print(json.dumps([time.perf_counter() - began, sum(spent), spent[0]]), file=result)
 
 with DAG("timed", schedule=None) as dag:
     Build(task_id="build", project_dir={project!r})
@@ -203,10 +212,12 @@ def measure_cost(airflow: Airflow, options: argparse.Namespace) -> None:
     ran = airflow.command(str(file), program="python", env={"CASE_DB": str(airflow.home / "warehouse.duckdb")})
     assert ran.returncode == 0 and "Could not keep" not in ran.stdout, ran.stdout[-3000:]
     sizes = airflow.query("select sum(length(value)) from xcom where key like 'dql_lineage.%' group by dag_run_id")
-    print(f"\n| {options.build_models} models | The task | Keeping | Share | Bytes kept |\n|---|---|---|---|---|")
+    print(f"\n| {options.build_models} models | The task | Keeping | Share | Not beside dbt | Share | Bytes kept |")
+    print("|---" * 7 + "|")
     lines = map(json.loads, result.read_text().splitlines())
-    for label, (seconds, kept), (size,) in zip(("The week's first run", "The next"), lines, sizes, strict=True):
-        print(f"| {label} | {seconds:.1f} s | {kept:.2f} s | {kept / (seconds - kept):.1%} | {size:,} |")
+    for label, (seconds, *kept), (size,) in zip(("The week's first run", "The next"), lines, sizes, strict=True):
+        costs = " | ".join(f"{one:.2f} s | {one / (seconds - one):.1%}" for one in kept)
+        print(f"| {label} | {seconds:.1f} s | {costs} | {size:,} |")
     file.unlink()
 
 

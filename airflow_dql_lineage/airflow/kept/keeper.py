@@ -28,6 +28,8 @@ TASK_TYPE = "AIRFLOW", "TASK"
 # While dbt runs, the pause between two writes is this many times what the last one took, and at least so many seconds.
 PAUSE_PER_SECOND_SPENT, SHORTEST_PAUSE = 200, 15.0
 PAUSE_PER_SECOND_SPENT_AT_FAILURE = 20
+# The first write is the dearest. With the requests that it adds at the end, it takes about 0.15 s.
+FIRST_PAUSE = 30.0
 
 
 @dataclass(frozen=True)
@@ -107,7 +109,7 @@ class Keeper:
 
     def write_if_due(self) -> None:
         """Let the page follow a long run, and a retry know of one that was killed. A failure shows sooner."""
-        pause = max(SHORTEST_PAUSE, self._seconds_spent * PAUSE_PER_SECOND_SPENT)
+        pause = max(SHORTEST_PAUSE, self._seconds_spent * PAUSE_PER_SECOND_SPENT or FIRST_PAUSE)
         if self._has_failure:
             pause = self._seconds_spent * PAUSE_PER_SECOND_SPENT_AT_FAILURE
         if self._has_news and (began := time.monotonic()) >= self._last_write + pause:
