@@ -10,6 +10,7 @@ from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from queue import SimpleQueue
 from subprocess import PIPE
 from typing import Annotated, Any
 from urllib.parse import urlsplit
@@ -106,10 +107,12 @@ def _in_own_process(request: Iterable[object]) -> bytes:
     command, deadline = [sys.executable, "-P", "-m", answers.__name__], time.monotonic() + MOST_SECONDS
     with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=PIPE) as process, ThreadPoolExecutor(1) as sender:
         assert process.stdin
+        lines: SimpleQueue[bytes] = SimpleQueue()
+        sent = sender.submit(process.stdin.writelines, iter(lines.get, b""))
         try:
             for message in request:
-                sender.submit(process.stdin.write, msgspec.json.encode(message) + b"\n")
-                sent = sender.submit(process.stdin.flush)
+                lines.put(msgspec.json.encode(message) + b"\n")
+            lines.put(b"")
             # If it has ended early, its status says so.
             sent.exception(deadline - time.monotonic())
             body, errors = process.communicate(timeout=deadline - time.monotonic())
@@ -117,7 +120,8 @@ def _in_own_process(request: Iterable[object]) -> bytes:
             raise HTTPException(503, f"The lineage took over {MOST_SECONDS} seconds. Ask for a single DAG.") from None
         finally:
             process.kill()
-            sender.shutdown(cancel_futures=True)
+            lines.put(b"")
+            sender.shutdown()
             with suppress(BrokenPipeError):
                 process.stdin.close()
     if process.returncode:
