@@ -145,7 +145,7 @@ def _as_former(table: Table) -> FormerTable:
     by_hooks = {edge.target for edge in edges if edge.hook} - {edge.target for edge in edges if not edge.hook}
     untraced = frozenset(name.lower() for name in (*table.untraced, *by_hooks) if name)
     columns = tuple(Column(name, column.type) for name, column in table.columns.items())
-    return FormerTable(table.label, columns, table.materialized in VIEWS, untraced)
+    return FormerTable(table.label, columns, table.materialized in VIEWS, untraced, bool(table.query_digest))
 
 
 def _former_of(project: CompiledProject) -> FormerTables:

@@ -202,7 +202,8 @@ class CompiledProject(DbtRunLineage):
 
     def _as_before(self, result: NodeResult, node: Json) -> list[NodeRun]:
         """The masked run of a model that is proven not to have changed, or else none."""
-        if not self._is_unchanged or not (former := self.former.get(result.unique_id)):
+        former = self.former.get(result.unique_id)
+        if not (self._is_unchanged and former and former.has_digest):
             return []
         reader = Reader(node, self.manifest, None, self.relations)
         reads, table = reader.resolve(), Table(reader.target, former.columns)

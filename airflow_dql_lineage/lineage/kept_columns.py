@@ -20,6 +20,8 @@ class FormerTable:
     is_view: bool = False
     # In lower case, the columns that its query is not known to make.
     untraced: frozenset[str] = frozenset()
+    # Whether its last build has left a digest of its query.
+    has_digest: bool = False
     # Whether its node now builds in another schema or database.
     is_left: bool = False
 
