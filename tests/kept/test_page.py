@@ -1,9 +1,11 @@
 """The Lineage page and the commands, against a scheduler and an API server with separate homes, on Postgres."""
 
+import gzip
 import json
 import re
 import shutil
 
+import msgspec
 import pytest
 import sqlalchemy
 from click.testing import CliRunner
@@ -239,3 +241,11 @@ def test_a_process_that_fails_or_is_late_ends_the_request_though_parts_are_unsen
     with pytest.raises(routes.HTTPException) as raised:
         routes._in_own_process([first or ({"kind": "page"}, {}), *["a notice" * 100] * 1000])
     assert raised.value.status_code == status
+
+
+def test_a_line_break_in_the_values_of_a_record_costs_no_answer():
+    from airflow_dql_lineage.airflow.plugin import routes
+
+    runs = ["2026-W01", 0, 1, {"": [["slot", 1, 0, "template", msgspec.Raw(b"[1,\n2]")]]}]
+    selection = {"records": [["dag", "run", "task", -1, "writer", runs]]}
+    assert b"Some lineage of dag" in gzip.decompress(routes._in_own_process([({"kind": "events"}, selection)]))

@@ -111,7 +111,8 @@ def _in_own_process(request: Iterable[object]) -> bytes:
         sent = sender.submit(process.stdin.writelines, iter(lines.get, b""))
         try:
             for message in request:
-                lines.put(msgspec.json.encode(message) + b"\n")
+                # An entry's values are passed on as they were stored, in any layout.
+                lines.put(msgspec.json.encode(message).replace(b"\n", b" ") + b"\n")
             lines.put(b"")
             # If it has ended early, its status says so.
             sent.exception(deadline - time.monotonic())
