@@ -18,7 +18,8 @@ def add_never_built(tables: dict[Key, Table], history: History, jobs: list[Job])
     if not history.skipped_relations:
         return []
     by_node = {(job.target.id, job.dbt_id): key for job in jobs for key in job.outputs if tables[key].kind != "file"}
-    sources = {table.dbt_id: key for key, table in tables.items() if (table.dbt_id or "").startswith("source.")}
+    read = ((job.target.id, tables[key]) for job in jobs for merged in job.runs for key in merged.inputs)
+    by_node |= {(target, one.dbt_id): one.key for target, one in read if (one.dbt_id or "").startswith("source.")}
     targets = {job.target.id: job.target for job in jobs if job.target.id}
     added = []
     for (target_id, digest), relation in history.skipped_relations.items():
@@ -35,6 +36,6 @@ def add_never_built(tables: dict[Key, Table], history: History, jobs: list[Job])
         by_node[target_id, node] = table.key
         added.append((NeverBuilt(table, target_id, skip), relation.parents))
     for one, parents in added:
-        keys = (by_node.get((one.target_id, parent)) or sources.get(parent) for parent in parents)
+        keys = (by_node.get((one.target_id, parent)) for parent in parents)
         one.table.parents = {key: Link(opaque=True) for key in keys if key and key != one.table.key}
     return [one for one, _ in added]

@@ -99,6 +99,18 @@ def test_a_model_that_was_only_ever_skipped_is_stale_until_it_is_built_or_delete
     assert set(tables([*events, renamed])) == {"prod.a", "prod.alias", "prod.c"}
 
 
+def test_a_model_that_was_only_ever_skipped_reads_the_source_of_its_own_target(tables):
+    source, events = {"unique_id": "source.shop.raw.users"}, []
+    for at, target in enumerate(["prod", "ci"]):
+        events.append(dbt_run("a", [], 0, state="FAIL", target=target, at=at))
+        events[-1]["inputs"] = [dataset(f"raw_{target}.users", dbt_resource=source)]
+    relation = {"unique_id": "model.shop.b", "parents": [source["unique_id"]]} | dataset("prod.b")
+    group = {"cause": "stopped", "nodes": node_sets.pack(["model.shop.b"])}
+    skipped = {"target_id": "prod", "groups": [group], "relations": [relation]}
+    found = tables([*events, task_event("build", 0, "FAIL", at=2, dbt_skipped=skipped)])
+    assert [name for _, name in found["prod.b"].parents] == ["raw_prod.users"]
+
+
 def test_tests_from_before_the_last_build_are_marked(tables):
     events = [dbt_run("a", [], 0), checked("prod.a", 0, "test", True, 1)]
     assert not tables(events)["prod.a"].checks["unique_id"].is_earlier
