@@ -46,11 +46,11 @@ def check_against_events(old: Graph, connected: DbtProject, masker: Masker) -> C
     project = CompiledProject(connected, masker, former, guessed=(), is_unchanged=unchanged.proves)
     new = _side(project, project.events())
     unchanged.add_links(new.graph)
-    failures, tables = Failures(project), {table.dbt_id: table for table in old.tables.values()}
+    failures = Failures(project)
 
     def is_news(finding: Finding) -> bool:
         """Events do not tell whether the SQL has changed, but what could not be traced then is no fault now."""
-        before = tables.get(finding.dbt_id)
+        before = latest.get(finding.dbt_id)
         if finding.kind == "unresolved" and finding.columns and before and before.is_written and not finding.refresh:
             return not {*map(before.spelling, finding.columns)} <= {*before.untraced}
         if finding.reason == NOT_LISTED and before and before.is_written:

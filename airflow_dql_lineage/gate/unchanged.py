@@ -7,6 +7,7 @@ from airflow_dql_lineage.lineage.catalog import Table
 from airflow_dql_lineage.lineage.query_digest import query_digest
 from airflow_dql_lineage.lineage.reads import Reads
 from airflow_dql_lineage.lineage.relations import Relation
+from airflow_dql_lineage.sql import is_nested
 
 
 class Unchanged:
@@ -40,10 +41,13 @@ class Unchanged:
                 table.parents = {key: links.get(new.tables[key].dbt_id, link) for key, link in table.parents.items()}
 
     def _has_other_types(self, parent: Relation) -> bool:
+        """Any difference in a nested type counts, since `struct.*` makes columns of its fields."""
         assert parent.node and parent.table
         before = self._latest[parent.node["unique_id"]].columns
         return any(
-            is_retyped((was.type, Basis.OBSERVED), (one.type, Basis.STATED), parent.dataset.namespace)
+            is_nested(was.type)
+            or is_nested(one.type)
+            or is_retyped((was.type, Basis.OBSERVED), (one.type, Basis.STATED), parent.dataset.namespace)
             for one in parent.table.columns
             if (was := before.get(one.name)) and was.type != one.type
         )

@@ -35,7 +35,7 @@ from airflow_dql_lineage.lineage.project import DbtProject
 from airflow_dql_lineage.lineage.query_digest import query_digest
 from airflow_dql_lineage.lineage.reads import Reader, Reads
 from airflow_dql_lineage.lineage.relations import Relation
-from airflow_dql_lineage.lineage.skipped import skipped_by_cause
+from airflow_dql_lineage.lineage.skipped import nearest_first, skipped_by_cause
 from airflow_dql_lineage.sql import TableName
 from airflow_dql_lineage.version import PRODUCER
 
@@ -130,10 +130,13 @@ class DbtRunLineage:
         return self.masker.facets(facets) | self.skipped_facets(None if only is None else list(results))
 
     def skipped_facets(self, only: Sequence[str] | None = None) -> dict[str, Any]:
-        """The relations that were not built, of the whole command or of these nodes. Nothing if there are none."""
+        """The relations that were not built, of the whole command or of these nodes. Nothing if there are none.
+
+        The order does not depend on dbt's threads, or no kept run that fails would outdate one that failed alike.
+        """
         found = skipped_by_cause(self.manifest, self._results, self._selected if only is None else only)
-        groups = [SkippedNodes(*cause, self._packed(nodes)) for cause, nodes in found.items()]
-        nodes = (self.manifest.nodes[unique_id] for unique_ids in found.values() for unique_id in unique_ids)
+        groups = [SkippedNodes(*cause, self._packed(nodes)) for cause, nodes in sorted(found.items(), key=repr)]
+        nodes = nearest_first(self.manifest, {unique_id for unique_ids in found.values() for unique_id in unique_ids})
         named = list(map(self._skipped_relation, islice(filterfalse(is_custom, nodes), NODES_LISTED)))
         facet = DbtSkippedRunFacet(self.runs.target.id, groups, named, producer=PRODUCER)
         return self.masker.facets({"dbt_skipped": facet}) if groups else {}
@@ -316,10 +319,12 @@ class DbtRunLineage:
         return run
 
     def _digest(self, reader: Reader, reads: Reads, own: Table) -> str | None:
-        """None unless the warehouse has told all columns, and none is masked, as it would help to guess that."""
+        """None unless the warehouse has told all columns, and no name is masked, as it would help to guess that."""
         tables = [own, *(one.table for one in reads.inputs if one.table)]
         names = (column.name for table in tables for column in table.columns)
         if not (reader.sql and all(table.live for table in tables) and self.masker.leaves_alone((), names)):
+            return None
+        if any(self.masker.node_id(one.node["unique_id"]) != one.node["unique_id"] for one in reads.inputs if one.node):
             return None
         return query_digest(reader.node, reader.sql, reads, own, self.code)
 

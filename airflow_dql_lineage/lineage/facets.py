@@ -87,7 +87,7 @@ class DbtSkippedRunFacet(RunFacet):
 
     target_id: str
     groups: list[SkippedNodes]
-    # The first of them by name, since no other event tells of one that has never been built.
+    # Those nearest to the failure, with their datasets, since no other event tells of one that has never been built.
     relations: list[SkippedRelation]
 
     @staticmethod

@@ -6,12 +6,13 @@ import re
 
 from airflow_dql_lineage.dbt.results import Json
 from airflow_dql_lineage.lineage.catalog import Table
-from airflow_dql_lineage.lineage.manifest import config, hooks
+from airflow_dql_lineage.lineage.manifest import RUNS_QUERY, config, hooks
 from airflow_dql_lineage.lineage.node_code import NodeCode
 from airflow_dql_lineage.lineage.reads import Reads
 
 DIGEST_BYTES = 10
 _PARTS_OF_NAME = ("database", "schema", "identifier", "alias")
+_READS_VARIABLE = re.compile(r"\b(?:env_)?var\s*[(.]")
 _WORD = re.compile(r"\w+")
 
 
@@ -19,7 +20,8 @@ def query_digest(node: Json, sql: str, reads: Reads, own: Table, code: NodeCode 
     """Of the SQL and the names of the columns that it finds and makes. It is the same in every environment.
 
     None unless the query alone makes the relation, from nodes whose columns are known. With `code`, also None if the
-    SQL has a word that is not in the project's code: a digest would confirm a guess at a var, a secret or a row.
+    model's code reads a variable or runs a query, or if the SQL has a word that is not in that code: a digest would
+    confirm a guess at a var, a secret or a row.
     """
     settings = config(node)
     if settings.get("materialized") not in ("table", "view") or hooks(node) or settings.get("sql_header"):
@@ -33,9 +35,11 @@ def query_digest(node: Json, sql: str, reads: Reads, own: Table, code: NodeCode 
     for name in sorted(marks, key=len, reverse=True):
         sql = sql.replace(name, marks[name])
     words = _words(sql)
-    if code and (others := words - _words(node.get("raw_code") or "")):
-        others -= _words(" ".join([code.whole(node), *(name for names in columns.values() for name in names)]))
-        if others:
+    if code:
+        if _READS_VARIABLE.search(whole := code.whole(node)) or RUNS_QUERY.search(whole):
+            return None
+        others = words - _words(node.get("raw_code") or "")
+        if others and others - _words(" ".join([whole, *(name for names in columns.values() for name in names)])):
             return None
     # The SQL may name a parent again, as in `orders.id`, and then fails if that has another name.
     parts = (one.get(part) or "" for one, _ in parents.values() for part in _PARTS_OF_NAME)

@@ -1,10 +1,11 @@
 """Why dbt did not build a node. dbt's own results say only that it was skipped."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from graphlib import TopologicalSorter
 from typing import NamedTuple
 
-from airflow_dql_lineage.dbt.results import RELATION_TYPES, NodeResult
+from airflow_dql_lineage.dbt.results import RELATION_TYPES, Json, NodeResult
 from airflow_dql_lineage.lineage.manifest import TEST_TYPES, Manifest
 
 
@@ -39,6 +40,18 @@ def skipped_by_cause(
             causes[unique_id] = cause
         found[cause or otherwise].append(unique_id)
     return found
+
+
+def nearest_first(manifest: Manifest, skipped: Collection[str]) -> Iterator[Json]:
+    """These nodes, each after its parents among them, and otherwise by id."""
+    sorter = TopologicalSorter[str]()
+    for unique_id in skipped:
+        parents = (parent["unique_id"] for parent in manifest.parents(manifest.nodes[unique_id]))
+        sorter.add(unique_id, *(one for one in parents if one in skipped))
+    sorter.prepare()
+    while ready := sorted(sorter.get_ready()):
+        yield from (manifest.nodes[unique_id] for unique_id in ready)
+        sorter.done(*ready)
 
 
 def _blockers(manifest: Manifest, failures: list[NodeResult]) -> tuple[dict[str, Cause], dict[str, Cause]]:

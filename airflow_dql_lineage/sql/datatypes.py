@@ -27,6 +27,11 @@ def _parse(text: str, dialect: str) -> exp.DataType | None:
         return None
 
 
+def is_nested(type_name: str | None) -> bool:
+    """Whether a type has fields or items, and so bears on a query's columns and edges."""
+    return bool(_NESTED.search(type_name or ""))
+
+
 def type_of(value: Value, rules: Rules) -> exp.DataType | None:
     """Parse a value's type, if it is known."""
     return _parse(text, rules.name) if (text := value.type) else None
@@ -129,8 +134,7 @@ def infer_type(node: exp.Expr, operands: Mapping[int, Value], rules: Rules) -> s
     """Ask sqlglot for an expression's type, given the values of some of its nodes by identity."""
     if isinstance(node, exp.Cast):
         return node.to.sql(rules.grammar)
-    # A nested type tells which fields there are, and so bears on the edges.
-    if not rules.guesses_types and not any(_NESTED.search(one.type or "") for one in operands.values()):
+    if not rules.guesses_types and not any(is_nested(one.type) for one in operands.values()):
         return None
     copy = node.copy()
     for original, twin in list(zip(node.dfs(), copy.dfs(), strict=True)):

@@ -57,5 +57,10 @@ def test_there_is_none_if_more_than_the_query_makes_the_table(config):
 
 
 def test_there_is_none_for_a_value_that_is_not_in_the_code():
-    assert digest(raw_code=SQL.replace("7", "{{ var('pin') }}")) is None
+    assert digest(raw_code=SQL.replace("7", "{{ pick() }}")) is None
     assert digest(SQL.replace("7", "round(cents, 2)"), raw_code=SQL.replace("7", "{{ rounded(pick()) }}"))
+
+
+@pytest.mark.parametrize("call", ["var('pin', 7)", "env_var('PIN', 7)", "run_query('select min(7, n) from t')[0][0]"])
+def test_there_is_none_for_a_var_or_a_row_though_its_value_is_in_the_code(call):
+    assert digest(raw_code=SQL.replace("7", f"{{{{ {call} }}}}")) is None
