@@ -84,6 +84,7 @@ QUIET = {
 }
 # The last task's events follow its state.
 SETTLING_SECONDS = 3
+MOST_TRIES = 3
 
 
 def parse_arguments():
@@ -160,9 +161,10 @@ def run_dag(name, project, cluster):
     while (run := cluster.api("GET", path))["state"] not in ("success", "failed"):
         time.sleep(2)
     cpu = busy_seconds() - cpu
-    if run["state"] != "success":
-        raise SystemExit(f"{name} has failed. Its logs are in {cluster.airflow.home}.")
     time.sleep(SETTLING_SECONDS)
+    if run["state"] != "success":
+        print(f"{name} has failed. Its logs are in {cluster.airflow.home}.", flush=True)
+        return None
     began, ended = (datetime.fromisoformat(run[key]) for key in ("start_date", "end_date"))
     return {
         "wall": (ended - began).total_seconds(),
@@ -170,6 +172,15 @@ def run_dag(name, project, cluster):
         "tasks": cluster.api("GET", f"{path}/taskInstances")["total_entries"],
         "lineage": "" if name.startswith("idle") else judge_lineage(cluster.airflow.events_file, project),
     }
+
+
+def first_success(name, project, warehouse, cluster):
+    """A run that succeeds, with how many failed before it. A failed run did less work, so it is not timed."""
+    for failures in range(MOST_TRIES):
+        empty_warehouse(warehouse)
+        if run := run_bare(project, cluster.airflow) if name == BARE else run_dag(name, project, cluster):
+            return run | {"failures": failures}
+    raise SystemExit(f"{name} has failed {MOST_TRIES} times in a row.")
 
 
 def judge_lineage(events_file, project):
@@ -181,12 +192,15 @@ def judge_lineage(events_file, project):
 
 
 def print_table(runs):
-    print("\n| | Tasks | Wall s | Lowest to highest | CPU s | Lineage right |\n|---|---|---|---|---|---|")
+    print(
+        "\n| | Tasks | Wall s | Lowest to highest | CPU s | Lineage right | Failed runs |\n|---|---|---|---|---|---|---|"
+    )
     wall = {name: statistics.median(run["wall"] for run in own) for name, own in runs.items()}
     for name, own in runs.items():
         spread = " to ".join(f"{pick(run['wall'] for run in own):.1f}" for pick in (min, max))
         cpu, lineage = statistics.median(run["cpu"] for run in own), min(run["lineage"] for run in own)
-        print(f"| {name} | {own[0]['tasks']} | {wall[name]:.1f} | {spread} | {cpu:.0f} | {lineage} |")
+        failures = sum(run["failures"] for run in own)
+        print(f"| {name} | {own[0]['tasks']} | {wall[name]:.1f} | {spread} | {cpu:.0f} | {lineage} | {failures} |")
     for name in (name for name in wall if name.startswith("watcher")):
         for idle in (idle for idle in wall if idle.startswith("idle")):
             print(f"{name} takes {wall[name] / (wall[idle] + wall[BARE]):.2f} times {idle} and bare dbt together")
@@ -215,8 +229,7 @@ def main():
                 cluster.wait_for_dag(name)
             for number in range(options.no_warm_up, options.rounds + 1):
                 for name in (BARE, *names):
-                    empty_warehouse(warehouse)
-                    run = run_bare(project, airflow) if name == BARE else run_dag(name, project, cluster)
+                    run = first_success(name, project, warehouse, cluster)
                     print(f"round {number}" if number else "warm-up", name, json.dumps(run), flush=True)
                     runs[name] += [run] if number else []
     print_table(runs)
