@@ -192,9 +192,8 @@ def judge_lineage(events_file, project):
 
 
 def print_table(runs):
-    print(
-        "\n| | Tasks | Wall s | Lowest to highest | CPU s | Lineage right | Failed runs |\n|---|---|---|---|---|---|---|"
-    )
+    print("\n| | Tasks | Wall s | Lowest to highest | CPU s | Lineage right | Failed runs |")
+    print("|---" * 7 + "|")
     wall = {name: statistics.median(run["wall"] for run in own) for name, own in runs.items()}
     for name, own in runs.items():
         spread = " to ".join(f"{pick(run['wall'] for run in own):.1f}" for pick in (min, max))
