@@ -46,7 +46,7 @@ def reporting(
     `own_node` names the node that the task stands for, if it may be a task for one node. `parts` has, by node, the
     id of the task that will send its lineage, if dbt runs for several.
     """
-    _spare_collector_airflow()
+    _freeze_loaded_objects()
     with delivering(task.parent.run.run_id, task.instance.start_date) as client, keeping(task) as keeper:
         reporter = Reporter(task, runner, own_node, client, parts or {}, keeper)
         try:
@@ -59,7 +59,7 @@ def reporting(
 
 
 @cache
-def _spare_collector_airflow() -> None:
+def _freeze_loaded_objects() -> None:
     """Keep the garbage collector off all that the process holds so far, as Airflow's executors do before they fork.
 
     Our events set off full collections. Each would walk through all of Airflow, and stop every thread for up to a

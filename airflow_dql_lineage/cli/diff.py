@@ -54,9 +54,10 @@ def diff(old: Path, new: Path, style: str, skip_damaged: bool, **options: Any) -
     else:
         result = compare(Side(_read_events(old, unread)), Side(_read_events(new, unread)))
     if unread and not (result.is_breaking or skip_damaged):
-        others = f", and in {len({*unread}) - 1} more places" if len({*unread}) > 1 else ""
+        first, *more = dict.fromkeys(unread)
+        others = f", and in {len(more)} more places" if more else ""
         raise EventFileError(
-            f"Events could not be read at {unread[0]}{others}. The rest shows no break, but they may hide one. "
+            f"Events could not be read at {first}{others}. The rest shows no break, but they may hide one. "
             "Mend or delete them, or pass --skip-damaged."
         )
     formats = {"markdown": diff_formats.as_markdown, "json": diff_formats.as_json}

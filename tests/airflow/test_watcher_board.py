@@ -6,6 +6,13 @@ from airflow_dql_lineage.airflow.watcher.board import Board
 from airflow_dql_lineage.airflow.watcher.report import Report, Verdict
 
 
+@pytest.fixture(autouse=True)
+def _xcom_in_a_dict(monkeypatch):
+    xcom = {}
+    monkeypatch.setattr(Board, "read", staticmethod(xcom.get))
+    monkeypatch.setattr(Board, "write", staticmethod(xcom.__setitem__))
+
+
 @pytest.mark.parametrize(
     ("clears", "state", "claimed_at", "is_ready"),
     [
@@ -22,9 +29,6 @@ def test_a_result_from_before_the_shared_run_was_cleared_is_not_taken(monkeypatc
     def board(clears):
         return Board("dag", "run_id", "done", "shared_run", clears)
 
-    xcom = {}
-    monkeypatch.setattr(Board, "read", staticmethod(xcom.get))
-    monkeypatch.setattr(Board, "write", staticmethod(xcom.__setitem__))
     monkeypatch.setattr(Board, "states", lambda *_: {"shared_run": state})
     board(0).publish("a", Report(Verdict.PASSED, "shared_run"))
     if claimed_at is not None:
@@ -46,9 +50,7 @@ def test_a_result_from_before_the_shared_run_was_cleared_is_not_taken(monkeypatc
     ],
 )
 def test_a_node_whose_report_is_taken_is_built_again_only_if_its_task_is_due(monkeypatch, verdict, state, has_passed):
-    xcom, board = {}, Board("dag", "run_id", "done", "shared_run", 0)
-    monkeypatch.setattr(Board, "read", staticmethod(xcom.get))
-    monkeypatch.setattr(Board, "write", staticmethod(xcom.__setitem__))
+    board = Board("dag", "run_id", "done", "shared_run", 0)
     monkeypatch.setattr(Board, "states", lambda *_: {"a": state})
     board.mark_taken("a", Report(verdict, "shared_run"))
     assert board.has_passed("a") is has_passed
@@ -56,9 +58,6 @@ def test_a_node_whose_report_is_taken_is_built_again_only_if_its_task_is_due(mon
 
 @pytest.mark.parametrize(("state", "has_passed"), [("running", None), ("success", True)])
 def test_nothing_is_built_on_a_node_that_runs_again_after_a_clear(monkeypatch, state, has_passed):
-    xcom = {}
-    monkeypatch.setattr(Board, "read", staticmethod(xcom.get))
-    monkeypatch.setattr(Board, "write", staticmethod(xcom.__setitem__))
     monkeypatch.setattr(Board, "states", lambda *_: {"a": state})
     Board("dag", "run_id", "done", "shared_run", 0).mark_taken("a", Report(Verdict.PASSED, "shared_run"))
     assert Board("dag", "run_id", "done", "shared_run", 1).has_passed("a") is has_passed
